@@ -1,0 +1,1 @@
+"""What every PreferenceNet command shares: errors, command-line plumbing and table files."""

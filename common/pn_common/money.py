@@ -1,0 +1,11 @@
+"""Money is in units of the currency in files, and in whole micros on the wire."""
+
+from decimal import Decimal
+
+MICROS_PER_UNIT = 1_000_000
+MAX_MICROS = 2**63 - 1
+
+
+def to_micros(amount: Decimal) -> int:
+    """The nearest whole number of micros."""
+    return round(amount * MICROS_PER_UNIT)

@@ -1,0 +1,1 @@
+"""What the trainer and the server share: specs, bundles, auctions, regret and labels."""

@@ -1,0 +1,13 @@
+"""Array types, and how a missing bid is written in one."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+Bools = NDArray[np.bool_]
+
+NO_BID = -1.0
+"""Under every floor, so a bid is valid exactly where `bids >= floors`."""

@@ -1,0 +1,164 @@
+"""The models folder: `NAME/VERSION/` holds a bundle, and `NAME/current.json` says which serves."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+from pydantic import BaseModel, ValidationError
+
+from pn_common.errors import BrokenBundleError, InvalidInputError, NotFoundError
+from pn_core.bundle import Bundle, read_manifest
+from pn_core.manifest import Manifest
+from pn_core.spec import NAME_PATTERN
+
+_POINTER = "current.json"
+
+
+class Rollout(BaseModel):
+    """The content of `current.json`."""
+
+    history: list[str] = []
+    """Promoted versions, oldest first. The last is current; a rollback removes it."""
+
+
+class Models:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def names(self) -> list[str]:
+        return [name for name in _subfolders(self.root) if self.versions(name)]
+
+    def versions(self, name: str) -> list[str]:
+        """Every version of a mechanism, promoted or not, oldest first."""
+        return _subfolders(self.folder(name))
+
+    def folder(self, *names: str) -> Path:
+        """The folder of a mechanism or of one of its versions, never outside the root."""
+        for name in names:
+            if not NAME_PATTERN.fullmatch(name):
+                raise NotFoundError(f"{name[:80]!r} is not a mechanism or version name")
+        return self.root.joinpath(*names)
+
+    def rollout(self, name: str) -> Rollout:
+        pointer = self.folder(name) / _POINTER
+        try:
+            return Rollout.model_validate_json(pointer.read_bytes())
+        except FileNotFoundError:
+            return Rollout()
+        except ValidationError:
+            raise BrokenBundleError(f"{pointer} is damaged; remove it and promote again") from None
+
+    def current(self, name: str) -> str | None:
+        history = self.rollout(name).history
+        return history[-1] if history else None
+
+    def open(self, name: str, version: str | None = None) -> Bundle:
+        """Load a version, or without one the current version."""
+        return Bundle.open(self._version_folder(name, version))
+
+    def manifest(self, name: str, version: str | None = None) -> Manifest:
+        return read_manifest(self._version_folder(name, version))
+
+    def publish(self, bundle: Bundle) -> None:
+        """Store a bundle without promoting it. It appears whole or not at all."""
+        parent = self.folder(bundle.name)
+        parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=parent, prefix=".unfinished-") as scratch:
+            staged = Path(scratch, bundle.version)
+            staged.mkdir()
+            for name, content in bundle.files.items():
+                _write_through(staged / name, content)
+            _sync_folder(staged)
+            staged.rename(parent / bundle.version)
+        _sync_folder(parent)
+
+    def promote(self, name: str, version: str, *, force: bool = False) -> None:
+        """Make a version current. `force` overrides failed gates, but never a broken bundle."""
+        manifest = self.open(name, version).manifest
+        with self._editing(name) as rollout:
+            failures = dict.fromkeys([*manifest.failures, *self.losses(manifest)])
+            if failures and not force:
+                raise InvalidInputError(
+                    f"{name} {version} is not promoted: {'; '.join(failures)}. To serve it all "
+                    f"the same: pn-trainer promote {name} {version} --force"
+                )
+            if rollout.history[-1:] != [version]:
+                rollout.history.append(version)
+
+    def rollback(self, name: str) -> str:
+        """Return to the version that was current before this one, and give its name."""
+        self._version_folder(name, None)
+        with self._editing(name) as rollout:
+            if len(rollout.history) < 2:
+                raise InvalidInputError(f"{name} has no earlier promoted version to return to")
+            rollout.history.pop()
+            return self.open(name, rollout.history[-1]).version
+
+    def losses(self, new: Manifest) -> list[str]:
+        """What callers of the current version would lose if `new` replaced it."""
+        if self.current(new.spec.name) is None:
+            return []
+        try:
+            old = self.manifest(new.spec.name)
+        except (BrokenBundleError, NotFoundError) as error:
+            return [f"it cannot be compared with the current version: {error}"]
+        was, now = old.spec.auction, new.spec.auction
+        dropped = [f'slot "{slot}"' for slot in was.slots if slot not in now.slots]
+        if old.preference and not new.preference:
+            dropped.append("preference")
+        if now.currency != was.currency:
+            dropped.append(f"currency {was.currency}")
+        if now.seats < was.seats:
+            dropped.append(f"{was.seats} seats (it has {now.seats})")
+        if now.bidder_ids is not None:
+            if was.bidder_ids is None:
+                dropped.append("seats that are open to any bidder")
+            dropped += [
+                f'seat "{id_}"' for id_ in was.bidder_ids or () if id_ not in now.bidder_ids
+            ]
+        return [f"it drops the current version's {what}" for what in dropped]
+
+    def _version_folder(self, name: str, version: str | None) -> Path:
+        versions = self.versions(name)
+        if not versions:
+            known = ", ".join(self.names()) or "none"
+            raise NotFoundError(f'no mechanism "{name}" in {self.root} (it has: {known})')
+        version = version or self.current(name)
+        if version is None:
+            raise NotFoundError(f"{name} has no current version; its newest is {versions[-1]}")
+        if version not in versions:
+            raise NotFoundError(f"{name} has no version {version}; see pn-trainer list")
+        return self.folder(name, version)
+
+    @contextmanager
+    def _editing(self, name: str) -> Iterator[Rollout]:
+        folder = self.folder(name)
+        with FileLock(folder / ".lock"):
+            rollout = self.rollout(name)
+            yield rollout
+            staged = folder / f".{_POINTER}"
+            _write_through(staged, rollout.model_dump_json(indent=2).encode())
+            staged.replace(folder / _POINTER)
+            _sync_folder(folder)
+
+
+def _subfolders(parent: Path) -> list[str]:
+    return sorted(path.name for path in parent.glob("*/") if NAME_PATTERN.fullmatch(path.name))
+
+
+def _write_through(path: Path, content: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,1 @@
+"""Learns a preference and an auction within it, and exports them as a bundle."""
