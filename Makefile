@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+STUBS_OUT ?= proto
+
+.PHONY: help setup demo test lint stubs pins
+
+help: ## List the targets
+	@sed -n 's/^\([a-z]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 14
+
+setup: $(INSTALLED) ## Create .venv from the pinned versions
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "PreferenceNet needs Python 3.11 or newer: make PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[dev]"
+	touch $@
+
+demo: $(INSTALLED) ## Train both families, serve them, and run the same bids on each
+	$(BIN)/python examples/demo.py
+
+test: $(INSTALLED) ## Run the tests
+	$(BIN)/pytest -n auto -rs
+
+lint: $(INSTALLED) ## Check style, types and import directions
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+stubs: $(INSTALLED) ## Regenerate the Python stubs from the .proto files
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m grpc_tools.protoc -Iproto \
+		--python_out=$(STUBS_OUT) --grpc_python_out=$(STUBS_OUT) \
+		--mypy_out=quiet:$(STUBS_OUT) --mypy_grpc_out=quiet:$(STUBS_OUT) proto/preferencenet/v1/*.proto
+
+pins: ## Pin the versions that are in .venv now
+	{ echo "# The tested version of every dependency. Written by make pins."; \
+	  $(BIN)/pip freeze --exclude-editable | sed 's/+.*//'; } > constraints.txt
