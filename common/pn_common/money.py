@@ -4,6 +4,7 @@ from decimal import Decimal
 
 MICROS_PER_UNIT = 1_000_000
 MAX_MICROS = 2**63 - 1
+MAX_AMOUNT = Decimal(MAX_MICROS) / MICROS_PER_UNIT
 
 
 def to_micros(amount: Decimal) -> int:

@@ -1,0 +1,87 @@
+"""Numbers as they are written in a table: decimal commas, thousands marks, currency signs."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from decimal import Decimal
+from functools import cached_property
+
+from pn_common.tables import Table, quote
+
+_CURRENCY = r"[A-Z]{3}|[A-Z]{0,2}\$|[€£¥₹]"
+_PARTS = re.compile(
+    rf"(?P<sign>[-+\u2212]?)(?P<before>{_CURRENCY})? ?(?P<digits>-?[0-9.,][0-9.,' \u2019]{{0,60}}?)"
+    rf"(?P<exponent>[eE][-+]?[0-9]{{1,3}})? ?(?P<after>%|{_CURRENCY})?"
+)
+_WRITTEN_WITH = {
+    mark: re.compile(
+        rf"-?(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group}' \u2019][0-9]{{3}})+|(?=[{mark}][0-9]))"
+        rf"(?:[{mark}][0-9]*)?"
+    )
+    for mark, group in (".,", ",.")
+}
+_PLAIN = re.compile(r"(?![1-9][0-9]{0,2}\.[0-9]{3}$)[0-9]{1,30}(?:\.[0-9]{1,30})?")
+
+
+def is_plain(cell: str) -> bool:
+    """Whether a cell is digits with at most a decimal point, and can mean nothing else."""
+    return _PLAIN.fullmatch(cell) is not None
+
+
+def _split(cell: str) -> tuple[re.Match[str] | None, list[str]]:
+    """A cell's parts, and each decimal mark with which it makes sense."""
+    parts = _PARTS.fullmatch(unicodedata.normalize("NFKC", cell))
+    if parts is None:
+        return None, []
+    return parts, [mark for mark, form in _WRITTEN_WITH.items() if form.fullmatch(parts["digits"])]
+
+
+class Numerals:
+    """Reads the numbers in some columns of one table.
+
+    `1,234` and `1.234` can each be read in two ways. The other numbers in those columns decide.
+    """
+
+    def __init__(self, table: Table, columns: Sequence[int]) -> None:
+        self._table = table
+        self._columns = columns
+
+    def read(self, line: int, cells: list[str], column: int) -> tuple[Decimal, str]:
+        """A cell's number, and its unit: a currency, `%` or nothing."""
+        cell = cells[column]
+        if is_plain(cell):
+            return Decimal(cell), ""
+        parts, marks = _split(cell)
+        if parts is None or not marks or (parts["sign"] and parts["digits"][0] == "-"):
+            raise self._table.error(line, f"{quote(cell)} is not a number", column)
+        digits = parts["digits"]
+        mark = self._decimal_mark if len(marks) > 1 and set(digits) & {".", ","} else marks[0]
+        if mark is None:
+            raise self._table.error(
+                line,
+                f"{quote(cell)} may have a decimal mark or a thousands mark; write it with no "
+                "thousands mark, and with other than three decimals",
+                column,
+            )
+        plain = re.sub(rf"[^-0-9{mark}]", "", digits).replace(",", ".")
+        number = Decimal(plain + (parts["exponent"] or ""))
+        unit = parts["before"] or parts["after"] or ""
+        return (number if parts["sign"] in ("", "+") else -number), unit
+
+    @cached_property
+    def _decimal_mark(self) -> str | None:
+        seen: set[str] = set()
+        unsure = ""
+        for _, cells in self._table.rows():
+            for column in self._columns:
+                cell = cells[column]
+                if is_plain(cell):
+                    seen.update("." if "." in cell else "")
+                elif len(marks := _split(cell)[1]) == 1:
+                    seen.add(marks[0])
+                elif "," in cell:
+                    unsure = ","
+        if seen:
+            return seen.pop() if len(seen) == 1 else None
+        # Spreadsheets that write decimal commas separate their cells with semicolons.
+        return None if unsure or self._table.separator == ";" else "."

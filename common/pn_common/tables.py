@@ -1,0 +1,137 @@
+"""CSV files as people and spreadsheets save them: label files, bid files and bid logs."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+from charset_normalizer import from_bytes
+
+from pn_common.errors import InvalidInputError
+
+MAX_FILE_BYTES = 2**30
+_SEPARATORS = ",;\t|"
+_ROWS_ABOVE_HEADER = 50
+_UNIT = re.compile(r"\s*[(\[](?:[A-Z]{3}|[$€£¥%])[)\]]$")
+_NOT_A_LETTER = re.compile(r"[\W_]+")
+_FORMULA = re.compile(r"'*[=+\-@]")
+_TOTALS = {"total", "totals", "grandtotal", "sum", "subtotal"}
+
+
+def read_text(path: Path) -> str:
+    """A file in UTF-8, UTF-16 or Windows-1252, with accents composed."""
+    with path.open("rb") as file:
+        content = file.read(MAX_FILE_BYTES + 1)
+    if len(content) > MAX_FILE_BYTES:
+        raise InvalidInputError(f"{path} is larger than 1 GiB; split it")
+    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
+        raise InvalidInputError(f"{path} is a workbook or an archive; save its table as CSV")
+    # Left to choose among all encodings, the library takes short UTF-8 files for Cyrillic ones.
+    match = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=100).best()
+    if match is None:
+        raise InvalidInputError(f"{path} is not text; save it as UTF-8")
+    return unicodedata.normalize("NFC", str(match))
+
+
+def fold(name: str) -> str:
+    """A name without its case, spaces and punctuation: `Votes A` and `votes_a` fold alike."""
+    return _NOT_A_LETTER.sub("", unicodedata.normalize("NFKC", name).casefold())
+
+
+def quote(text: str) -> str:
+    """A user's text for a message: short, and with control characters spelled out."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def guard_formula(text: str) -> str:
+    """Text that a spreadsheet shows as it is and never runs. `unguard_formula` undoes it."""
+    return "'" + text if _FORMULA.match(text) else text
+
+
+def unguard_formula(cell: str) -> str:
+    return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell
+
+
+class Table:
+    """A table that starts at the first row which `is_header` accepts, whatever its separator.
+
+    `expected` says in words what the header should hold, for the message when there is none.
+    """
+
+    def __init__(self, path: Path, is_header: Callable[[list[str]], bool], expected: str) -> None:
+        self.path = path
+        # Bytes take a quarter of the memory of a StringIO, and the table is read several times.
+        self._content = read_text(path).encode()
+        self.separator, self._header_line, self.header = self._find_header(is_header, expected)
+
+    def column(self, *names: str) -> int | None:
+        """The position of the first of these names that the header has."""
+        for name in names:
+            exact = [at for at, cell in enumerate(self.header) if cell == name]
+            found = exact or [at for at, cell in enumerate(self.header) if fold(cell) == fold(name)]
+            if len(found) > 1:
+                raise self.error(self._header_line, f"there are two columns named {quote(name)}")
+            if found:
+                return found[0]
+        return None
+
+    def rows(self, needed: Iterable[int | None] = ()) -> Iterator[tuple[int, list[str]]]:
+        """Line numbers and stripped cells. A row may stop early, but not before `needed` ones."""
+        width = len(self.header)
+        least = max((column + 1 for column in needed if column is not None), default=0)
+        held: tuple[int, list[str]] | None = None
+        for line, cells in self._records(self.separator):
+            if line <= self._header_line or not any(cells) or cells[:width] == self.header:
+                continue
+            if len(cells) != width:
+                if cells[0].startswith(("#", "```")) and len(cells) < max(least, 2):
+                    continue
+                if len(cells) < least or any(cells[width:]):
+                    raise self.error(
+                        line,
+                        f"it has {len(cells)} cells and the header has {width}; fill in what is "
+                        f"missing, and put quotes around a cell that holds {self.separator!r}",
+                    )
+                cells = (cells + [""] * width)[:width]
+            if held:
+                yield held
+            held = line, cells
+        if held:
+            if fold(next(filter(None, held[1]))) in _TOTALS:
+                raise self.error(held[0], "the last row looks like a row of totals; remove it")
+            yield held
+
+    def error(self, line: int, cause: object, column: int | None = None) -> InvalidInputError:
+        place = "" if column is None else f", column {quote(self.header[column])}"
+        return InvalidInputError(f"{self.path}, line {line}{place}: {cause}")
+
+    def _records(self, separator: str, *, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
+        lines = io.TextIOWrapper(io.BytesIO(self._content), encoding="utf-8")
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+        line = 1
+        try:
+            for cells in reader:
+                yield line, list(map(str.strip, cells))
+                line = reader.line_num + 1
+        except csv.Error as error:
+            raise self.error(line, f"check its quotes ({error})") from None
+
+    def _find_header(
+        self, is_header: Callable[[list[str]], bool], expected: str
+    ) -> tuple[str, int, list[str]]:
+        widest: list[str] = []
+        for separator in _SEPARATORS:
+            for line, cells in islice(self._records(separator, strict=False), _ROWS_ABOVE_HEADER):
+                while cells and not cells[-1]:
+                    cells.pop()
+                names = [_UNIT.sub("", cell) for cell in cells]
+                if len(names) > 1 and is_header(names):
+                    return separator, line, names
+                widest = max(widest, cells, key=len)
+        if not widest:
+            raise InvalidInputError(f"{self.path} is empty")
+        found = ", ".join(map(quote, widest[:12]))
+        raise InvalidInputError(f"{self.path} needs a header with {expected}; it has {found}")

@@ -1,0 +1,158 @@
+"""A label as it is stored, and the checks that it passes on the way in."""
+
+import enum
+import hashlib
+import json
+import re
+import unicodedata
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+from pn_common.errors import InvalidInputError
+from pn_common.shares import NOT_ELIGIBLE, misfit
+from pn_core.spec import MAX_CELLS, MAX_SEATS, MAX_SLOTS, AuctionSpec
+
+MAX_ID_LENGTH = 256
+MAX_FREE_TEXT_LENGTH = 10_000
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+class Answer(enum.IntEnum):
+    """Stored by number, and numbered as on the wire."""
+
+    NONE = 0
+    FAIR = 1
+    UNFAIR = 2
+    A_FAIRER = 3
+    B_FAIRER = 4
+
+
+class AttentionCheck(enum.IntEnum):
+    """Stored by number, and numbered as on the wire."""
+
+    NONE = 0
+    PASSED = 1
+    FAILED = 2
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What an allocation's columns and rows are. Interchangeable bidders have no ids."""
+
+    slots: tuple[str, ...]
+    bidder_ids: tuple[str, ...] = ()
+
+    @staticmethod
+    def of(auction: AuctionSpec) -> "Layout":
+        return Layout(auction.slots, auction.bidder_ids or ())
+
+    @staticmethod
+    @lru_cache(maxsize=256)
+    def checked(slots: tuple[str, ...], bidder_ids: tuple[str, ...]) -> "Layout":
+        for field, names, most in (
+            ("slots", slots, MAX_SLOTS),
+            ("bidder_ids", bidder_ids, MAX_SEATS),
+        ):
+            if len(names) > most or not all(0 < len(name) <= MAX_ID_LENGTH for name in names):
+                raise InvalidInputError(
+                    f"{field} takes up to {most} names of 1 to {MAX_ID_LENGTH} characters"
+                )
+            if len({name.casefold() for name in names}) < len(names):
+                raise InvalidInputError(f"{field} has the same name twice")
+        return Layout(slots, bidder_ids)
+
+    @staticmethod
+    @lru_cache(maxsize=256)
+    def load(stored: str) -> "Layout":
+        return Layout(*map(tuple, json.loads(stored)))
+
+    @cached_property
+    def stored(self) -> str:
+        return json.dumps([self.slots, self.bidder_ids], separators=(",", ":"))
+
+
+class Label(NamedTuple):
+    """One row of the store. `a` and `b` come from `pack_shares`, and are empty where absent."""
+
+    id: str
+    labeller_id: str
+    question_id: str
+    created_at_us: int
+    layout: str
+    bidder_basis: bool
+    a: bytes
+    b: bytes
+    answer: int
+    votes: int
+    opposing_votes: int
+    attention_check: int
+    free_text: str
+
+    def says_the_same(self, other: "Label") -> bool:
+        """Whether this is `other` sent again, even if the slots were reordered in between."""
+        return self._gist() == other._gist()
+
+    def _gist(self) -> tuple[object, ...]:
+        shares = [sorted(filter((0.0).__lt__, unpack_shares(side))) for side in (self.a, self.b)]
+        said = self.answer, self.votes, self.opposing_votes, self.attention_check, self.free_text
+        return self.labeller_id, self.bidder_basis, shares, said
+
+
+def fingerprint(text: str) -> int:
+    """A one-way hash that fits a signed 64-bit column."""
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)
+
+
+def clean_id(field: str, text: str) -> str:
+    """An id in the one form that survives a trip through a CSV file."""
+    if len(text) > MAX_ID_LENGTH:
+        raise InvalidInputError(f"{field} is longer than {MAX_ID_LENGTH} characters")
+    text = text.strip()
+    if not text.isprintable() and (_CONTROL.search(text) or "\n" in text):
+        raise InvalidInputError(f"{field} holds a line break or control character; remove it")
+    return unicodedata.normalize("NFC", text)
+
+
+def clean_free_text(text: str) -> str:
+    if len(text) > MAX_FREE_TEXT_LENGTH:
+        raise InvalidInputError(f"free_text is longer than {MAX_FREE_TEXT_LENGTH:,} characters")
+    return unicodedata.normalize("NFC", _CONTROL.sub("", text).strip())
+
+
+def pack_shares(
+    bidders: int, shares: list[float], eligible: Sequence[bool], layout: Layout, bidder_basis: bool
+) -> bytes:
+    """Check an allocation, and give it as float64, row by row, NOT_ELIGIBLE where not eligible."""
+    slots = len(layout.slots)
+    if not 1 <= bidders <= MAX_SEATS or bidders * slots > MAX_CELLS:
+        raise InvalidInputError(
+            f"bidders is {bidders}; it must be from 1 to {min(MAX_SEATS, MAX_CELLS // slots)}"
+        )
+    if layout.bidder_ids and bidders > len(layout.bidder_ids):
+        raise InvalidInputError(f"it has {bidders} bidders but {len(layout.bidder_ids)} are named")
+    if len(shares) != bidders * slots:
+        raise InvalidInputError(
+            f"{bidders} bidders and {slots} slots need {bidders * slots} shares, not {len(shares)}"
+        )
+    # min() and max() may pass over a NaN, but it spoils the sum.
+    if not (min(shares) >= 0 and max(shares) <= 1 + 1e-6 and sum(shares) >= 0):
+        raise InvalidInputError("every share must be from 0 to 1")
+    if cause := misfit(shares, slots, bidder_basis):
+        raise InvalidInputError(f"{cause}; check the shares and their basis")
+    if eligible:
+        if len(eligible) != len(shares):
+            raise InvalidInputError("eligible must be empty or have one entry for each share")
+        if not all(eligible):
+            if any(share for share, bid in zip(shares, eligible, strict=True) if not bid):
+                raise InvalidInputError(
+                    "a bidder has a share of a slot that it is not eligible for"
+                )
+            shares = [s if bid else NOT_ELIGIBLE for s, bid in zip(shares, eligible, strict=True)]
+    return array("d", shares).tobytes()
+
+
+def unpack_shares(packed: bytes) -> list[float]:
+    return array("d", packed).tolist()

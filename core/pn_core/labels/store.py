@@ -1,0 +1,229 @@
+"""The label store: what people have answered, and what they were just asked."""
+
+import json
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from pn_common.errors import InvalidInputError, PreferenceNetError
+from pn_common.tables import quote
+from pn_core.labels.database import Database, StoreUnavailableError
+from pn_core.labels.records import Label, fingerprint
+from pn_core.labels.schema import deletions, handouts, labels
+
+__all__ = ["Added", "Asked", "LabelStore", "StoreUnavailableError"]
+
+ENOUGH_ANSWERS = 3
+"""Answers to one question are counted up to this many, which bounds the cost of counting."""
+_HANDOUT_LIFE_US = 30 * 60 * 10**6
+_REMEMBERED_HANDOUTS = 1000
+_REMEMBERED_QUESTIONS = 40_000
+_LABEL = [labels.c[field] for field in Label._fields]
+
+
+class Added(NamedTuple):
+    stored: int
+    duplicates: int
+
+
+@dataclass
+class Asked:
+    """Where some questions stand, for one labeller."""
+
+    people: Counter[str]
+    """How many have answered each or were just handed it."""
+    answered: set[str]
+    """By this labeller."""
+    handed: set[str]
+    """To this labeller, lately."""
+    chosen: Sequence[str] = ()
+    """Set by the caller: the questions that it hands out now."""
+
+
+def now_us() -> int:
+    return time.time_ns() // 1000
+
+
+class LabelStore:
+    """Safe to share between threads and processes. It first connects when it is first used.
+
+    With `create=False` it never makes a file or table, and raises NotFoundError without them.
+    """
+
+    def __init__(self, url: str, *, create: bool) -> None:
+        self._database = Database(url, create=create)
+
+    def check(self) -> None:
+        """Raise the reason why the store cannot be used, if there is one."""
+        with self._database.transaction() as connection:
+            connection.execute(sa.select(labels.c.position).limit(1))
+
+    def ping(self) -> bool:
+        try:
+            self.check()
+        except PreferenceNetError:
+            return False
+        return True
+
+    def close(self) -> None:
+        self._database.close()
+
+    def add(self, mechanism: str, batches: Iterable[Sequence[Label]]) -> Added:
+        """Store every batch, or nothing if iterating or storing one raises."""
+        stored = sent = 0
+        with self._database.transaction(lock=f"labels of {mechanism}") as connection:
+            for batch in batches:
+                new = self._new(connection, mechanism, batch)
+                if new:
+                    rows = [{"mechanism": mechanism, **label._asdict()} for label in new]
+                    connection.execute(labels.insert(), rows)
+                stored += len(new)
+                sent += len(batch)
+        return Added(stored, sent - stored)
+
+    def scan(
+        self, mechanism: str, *, labeller_id: str = "", after: int = 0, limit: int | None = None
+    ) -> Iterator[tuple[int, Label]]:
+        """Labels past the position `after`, oldest first, each with its position."""
+        query = (
+            sa.select(labels.c.position, *_LABEL)
+            .where(labels.c.mechanism == mechanism, labels.c.position > after)
+            .order_by(labels.c.position)
+            .limit(limit)
+            .execution_options(yield_per=1000)
+        )
+        if labeller_id:
+            query = query.where(labels.c.labeller_id == labeller_id)
+        with self._database.transaction() as connection, connection.execute(query) as rows:
+            for row in rows:
+                yield row[0], Label._make(row[1:])
+
+    def delete(self, mechanism: str, *, labeller_id: str = "", ids: Sequence[str] = ()) -> int:
+        """Erase the labels that match every filter given, and say how many there were."""
+        if not labeller_id and not ids:
+            raise InvalidInputError("say which labels to delete: give labeller_id or ids")
+        erase = labels.delete().where(labels.c.mechanism == mechanism).returning(labels.c.id)
+        if labeller_id:
+            erase = erase.where(labels.c.labeller_id == labeller_id)
+        if ids:
+            erase = erase.where(labels.c.id.in_(ids))
+        dialect = sqlite if self._database.is_sqlite else postgresql
+        with self._database.transaction(lock=f"labels of {mechanism}") as connection:
+            erased = [
+                {"mechanism": mechanism, "fingerprint": fingerprint(id_)}
+                for id_ in connection.scalars(erase)
+            ]
+            if erased:
+                connection.execute(dialect.insert(deletions).on_conflict_do_nothing(), erased)
+            if labeller_id:
+                connection.execute(
+                    handouts.delete().filter_by(mechanism=mechanism, labeller_id=labeller_id)
+                )
+        self._database.erase_traces()
+        return len(erased)
+
+    def deleted(self, mechanism: str) -> list[int]:
+        """The fingerprints of the labels that were deleted on purpose."""
+        query = sa.select(deletions.c.fingerprint).filter_by(mechanism=mechanism)
+        with self._database.transaction() as connection:
+            return list(connection.scalars(query))
+
+    @contextmanager
+    def asking(self, mechanism: str, labeller_id: str, ids: Sequence[str]) -> Iterator[Asked]:
+        """Where these questions stand. Nobody else chooses until the choice made here is noted."""
+        with self._database.transaction() as connection:
+            answers = connection.execute(self._count_answers(mechanism, labeller_id, ids)).all()
+        with self._database.transaction(lock="handouts") as connection:
+            people, handed = _recent_handouts(connection, mechanism, labeller_id)
+            people |= Counter({id_: count for id_, count, _ in answers})
+            asked = Asked(people, {id_ for id_, _, own in answers if own and labeller_id}, handed)
+            yield asked
+            if asked.chosen:
+                _note_handout(connection, mechanism, labeller_id, asked.chosen)
+
+    def _listed(self, ids: Sequence[str]) -> sa.TableValuedAlias:
+        """Ids as a table with one column, `value`, at the cost of one parameter."""
+        if self._database.is_sqlite:
+            return sa.func.json_each(json.dumps(ids)).table_valued("value")
+        listed = sa.cast(sa.literal(json.dumps(ids)), sa.JSON)
+        return sa.func.json_array_elements_text(listed).table_valued("value")
+
+    def _count_answers(
+        self, mechanism: str, labeller_id: str, ids: Sequence[str]
+    ) -> sa.Select[str, int, bool]:
+        # A few index probes for each question, however many labels there are.
+        question = self._listed(ids)
+        answers = (
+            sa.select(labels.c.question_id)
+            .where(labels.c.mechanism == mechanism, labels.c.question_id == question.c.value)
+            .correlate(question)
+        )
+        count = sa.select(sa.func.count()).select_from(answers.limit(ENOUGH_ANSWERS).subquery())
+        own = answers.where(labels.c.labeller_id == labeller_id).exists()
+        return sa.select(question.c.value, count.scalar_subquery(), own)
+
+    def _new(
+        self, connection: sa.Connection, mechanism: str, batch: Sequence[Label]
+    ) -> list[Label]:
+        """The labels whose ids are new. The rest must repeat what their ids already stand for."""
+        ids = sa.select(self._listed([label.id for label in batch]).c.value)
+        query = sa.select(*_LABEL).where(labels.c.mechanism == mechanism, labels.c.id.in_(ids))
+        known = {row.id: Label._make(row) for row in connection.execute(query)}
+        new = []
+        for label in batch:
+            if label.id not in known:
+                known[label.id] = label
+                new.append(label)
+            elif not label.says_the_same(known[label.id]):
+                raise InvalidInputError(
+                    f"the id {quote(label.id)} already belongs to another label, so nothing was "
+                    "stored; give each label its own id, or delete the earlier one first"
+                )
+        return new
+
+
+def _recent_handouts(
+    connection: sa.Connection, mechanism: str, labeller_id: str
+) -> tuple[Counter[str], set[str]]:
+    """How often each question was handed out lately, and which went to this labeller."""
+    query = (
+        sa.select(handouts.c.labeller_id, handouts.c.question_ids)
+        .filter_by(mechanism=mechanism)
+        .where(handouts.c.created_at_us > now_us() - _HANDOUT_LIFE_US)
+        .order_by(handouts.c.position.desc())
+    )
+    everybody: list[str] = []
+    own: set[str] = set()
+    with connection.execute(query) as rows:
+        for receiver, question_ids in rows:
+            ids = question_ids.split()
+            everybody += ids
+            if labeller_id and receiver == labeller_id:
+                own.update(ids)
+            if len(everybody) > _REMEMBERED_QUESTIONS:
+                break
+    return Counter(everybody), own
+
+
+def _note_handout(
+    connection: sa.Connection, mechanism: str, labeller_id: str, ids: Sequence[str]
+) -> None:
+    note = handouts.insert().values(
+        mechanism=mechanism,
+        labeller_id=labeller_id,
+        created_at_us=now_us(),
+        question_ids=" ".join(ids),
+    )
+    position = connection.execute(note.returning(handouts.c.position)).scalar_one()
+    connection.execute(
+        handouts.delete().where(
+            (handouts.c.position <= position - _REMEMBERED_HANDOUTS)
+            | (handouts.c.created_at_us <= now_us() - _HANDOUT_LIFE_US)
+        )
+    )
