@@ -1,0 +1,105 @@
+"""Regret: the most a bidder could gain by bidding otherwise, taking its bids as its values.
+
+Both checks take `values` [auctions, seats, slots] and `floors` [auctions, slots] in micros. Values
+hold a bidder's prices under the floor too, and `NO_BID` on the slots that it will not take.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from pn_core.arrays import Bools, Floats
+from pn_core.bundle import Bundle
+from pn_core.outcome import Outcome, infer
+from pn_core.search import Deviations, Effort, search
+
+_ROUNDING = 1e-8
+"""A gain below this share of the trained range is float rounding."""
+_AUDIT_EFFORT = Effort()
+
+
+@dataclass(frozen=True, slots=True)
+class Regret:
+    gains: Floats
+    """[auctions, seats] in micros: a lower bound, unless proven."""
+    bids: Floats
+    """[auctions, seats, slots]: the bids that attain each gain, `NO_BID` where withdrawn."""
+    proven: Bools
+    """[auctions, seats]: the gain is 0, and no bid can do better."""
+
+
+def fast_regret(bundle: Bundle, values: Floats, floors: Floats, outcome: Outcome) -> Regret:
+    """Try a few likely misreports for each bidder whose regret is not proven to be 0."""
+    proven = _provably_truthful(bundle, values, outcome)
+    if proven.all():
+        return Regret(np.zeros(proven.shape), values, proven)
+
+    def guess(deviations: Deviations) -> Floats:
+        return deviations.best_of(_guesses(deviations, values, floors))
+
+    return _measure(bundle, values, floors, outcome, ~proven, proven, guess)
+
+
+def thorough_regret(
+    bundle: Bundle, values: Floats, floors: Floats, outcome: Outcome, effort: Effort = _AUDIT_EFFORT
+) -> Regret:
+    """Search for every bidder's best misreport. A gain that is found overrides a proof."""
+
+    def explore(deviations: Deviations) -> Floats:
+        return search(deviations, _guesses(deviations, values, floors), effort)
+
+    proven = _provably_truthful(bundle, values, outcome)
+    return _measure(bundle, values, floors, outcome, outcome.eligible.any(2), proven, explore)
+
+
+def under_floor(values: Floats, outcome: Outcome) -> Bools:
+    """[auctions, seats]: bidders that would take some slot, but for less than its floor."""
+    return np.asarray(((values >= 0) & ~outcome.eligible).any(2))
+
+
+def _provably_truthful(bundle: Bundle, values: Floats, outcome: Outcome) -> Bools:
+    # With no value at a floor, every price exceeds the value.
+    proven = np.asarray(~outcome.eligible.any(2))
+    if bundle.manifest.strategyproof:
+        proven |= ~under_floor(values, outcome)
+    return proven
+
+
+def _guesses(deviations: Deviations, values: Floats, floors: Floats) -> Floats:
+    """Likely misreports: the bundle's adversary's, or without one, ways to enter over a floor."""
+    bundle = deviations.bundle
+    if bundle.adversary is not None:
+        (guesses,) = bundle.adversary(values.astype(np.float32), floors.astype(np.float32))
+        return guesses[deviations.auctions, deviations.seats].astype(np.float64)
+    # Bid the floor where the value is under it, and take the loss off the other bids.
+    surplus = (deviations.values - deviations.floors) * (deviations.values >= 0)
+    above = np.maximum(surplus, 0)
+    loss = (above - surplus) @ bundle.slot_weights / np.maximum(above @ bundle.slot_weights, 1)
+    kept = np.maximum(1 - loss[..., None] * np.array([[0.0], [1.0]]), 0)
+    return np.asarray(deviations.floors + above * kept)
+
+
+def _measure(
+    bundle: Bundle,
+    values: Floats,
+    floors: Floats,
+    outcome: Outcome,
+    chosen: Bools,
+    proven: Bools,
+    find: Callable[[Deviations], Floats],
+) -> Regret:
+    """Confirm, on the auction as served, the report that `find` gives for each chosen bidder."""
+    gains, bids = np.zeros(chosen.shape), values.copy()
+    if chosen.any():
+        deviations = Deviations(bundle, values, floors, chosen)
+        reports = find(deviations)
+        lied = infer(bundle, *deviations.profiles(reports))
+        own = (np.arange(len(reports)), deviations.seats)
+        extra_shares = lied.allocation[own] - outcome.allocation[chosen]
+        extra_payment = lied.payments[own] - outcome.payments[chosen]
+        gain = (extra_shares * values[chosen]) @ bundle.slot_weights - extra_payment
+        real = gain > _ROUNDING * max(bundle.manifest.conditions.high_micros)
+        gains[chosen] = gain * real
+        bids[chosen] = np.where(real[:, None], reports[:, 0], values[chosen])
+    return Regret(gains, bids, proven & (gains == 0))

@@ -1,0 +1,159 @@
+"""The search for a bidder's best misreport, shared by the audit and the thorough check.
+
+It needs no gradient graph, so it works on mechanisms that make hard choices too: many candidates
+first, then an ascent along finite differences from the best candidate of each kind.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from pn_core.arrays import NO_BID, Bools, Floats
+from pn_core.bundle import Bundle
+
+_CELLS_PER_CALL = 8192
+"""Keeps a graph's intermediate tensors in the CPU's cache, and each call short."""
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How hard to search, for each bidder."""
+
+    candidates_per_kind: int = 64
+    restarts: int = 1
+    """How many times each kind of candidate is drawn; the best of each draw is refined."""
+    steps: int = 50
+
+
+class Deviations:
+    """Some bidders, each of which misreports while the others in its auction stay truthful.
+
+    Reports have the shape [bidders, reports, slots], in micros. One under its floor is withdrawn.
+    """
+
+    def __init__(self, bundle: Bundle, values: Floats, floors: Floats, chosen: Bools) -> None:
+        self.bundle = bundle
+        self.auctions, self.seats = np.nonzero(chosen)
+        self._profiles = values[self.auctions]
+        self.values: Floats = values[self.auctions, self.seats][:, None]
+        self.floors: Floats = floors[self.auctions][:, None]
+        self._worth = (self.values - self.floors) * bundle.slot_weights
+
+    def allowed(self, reports: Floats) -> Floats:
+        """Reports as they can be sent: whole micros, and only on slots that the bidder takes."""
+        reports = np.rint(reports)
+        return np.where((self.values >= 0) & (reports >= self.floors), reports, NO_BID)
+
+    def profiles(self, reports: Floats, rows: slice = slice(None)) -> tuple[Floats, Floats]:
+        """The bids and floors of one auction for each report, with the report in its seat."""
+        bidders, count, _ = reports.shape
+        bids = np.repeat(self._profiles[rows, None].astype(reports.dtype), count, axis=1)
+        bids[np.arange(bidders), :, self.seats[rows]] = reports
+        floors = np.repeat(self.floors[rows, 0].astype(reports.dtype), count, axis=0)
+        return bids.reshape(-1, *bids.shape[2:]), floors
+
+    def explore(self, reports: Floats) -> Floats:
+        """The utility [bidders, reports] of allowed reports, in float32."""
+        bidders, count, slots = reports.shape
+        utilities = np.empty((bidders, count), np.float32)
+        step = max(1, _CELLS_PER_CALL // (count * self._profiles[0].size))
+        for start in range(0, bidders, step):
+            rows = slice(start, start + step)
+            bids, floors = self.profiles(reports[rows].astype(np.float32), rows)
+            allocation, premiums = self.bundle.explorer(bids, floors)
+            own = (np.arange(len(bids)), np.repeat(self.seats[rows], count))
+            shares = allocation[own].reshape(-1, count, slots)
+            worth = np.einsum("brs,bs->br", shares, self._worth[rows, 0].astype(np.float32))
+            utilities[rows] = worth - premiums[own].reshape(-1, count)
+        return utilities
+
+    def best_of(self, reports: Floats) -> Floats:
+        """Each bidder's best report, [bidders, 1, slots]."""
+        reports = self.allowed(reports)
+        return _take(reports, self.explore(reports), 1)[0]
+
+
+def _take(reports: Floats, utilities: Floats, count: int) -> tuple[Floats, Floats]:
+    best = np.argsort(-utilities, axis=1, kind="stable")[:, :count]
+    rows = np.arange(len(reports))[:, None]
+    return reports[rows, best], utilities[rows, best]
+
+
+def search(deviations: Deviations, hints: Floats, effort: Effort) -> Floats:
+    """The best report found for each bidder, [bidders, 1, slots]. `hints` are tried as well."""
+    # Every bidder gets the same random numbers, so a result does not depend on its batch.
+    rng = np.random.default_rng(0)
+    conditions = deviations.bundle.manifest.conditions
+    low = np.array(conditions.low_micros, float)[deviations.seats, None, None]
+    high = np.array(conditions.high_micros, float)[deviations.seats, None, None]
+    starts = [deviations.best_of(hints)]
+    for _ in range(effort.restarts):
+        kinds = _candidates(deviations, low, high, effort.candidates_per_kind, rng)
+        starts += [deviations.best_of(reports) for reports in kinds]
+    spread = high - low
+    found = _ascend(deviations, np.concatenate(starts, 1), spread, 0.08, effort.steps // 3, rng)
+    leaders, _ = _take(*found, 2 * effort.restarts)
+    found = _ascend(deviations, leaders, spread, 0.04, effort.steps - effort.steps // 3, rng)
+    return _take(*found, 1)[0]
+
+
+def _candidates(
+    deviations: Deviations, low: Floats, high: Floats, count: int, rng: np.random.Generator
+) -> Iterator[Floats]:
+    floors = deviations.floors
+    values = np.maximum(deviations.values, floors)
+    shape = (count, values.shape[2])
+    top = np.maximum(high, 1.25 * floors)
+
+    def anywhere() -> Floats:
+        # Half of the draws stay in the trained range, which may be far from 0.
+        bottom = np.maximum(floors, low * rng.integers(2, size=(count, 1)))
+        return bottom + (top - bottom) * rng.random(shape)
+
+    yield anywhere()
+    yield floors + (values - floors) * 1.3 * rng.random((count, 1))
+    corners = [NO_BID, floors, np.maximum(low, floors), values, top, 100 * np.maximum(top, values)]
+    yield np.choose(rng.integers(len(corners), size=shape), np.broadcast_arrays(*corners))
+    one_slot = np.arange(count)[:, None] % shape[1] == np.arange(shape[1])
+    withdrawn = np.arange(count)[:, None] < shape[1]
+    yield np.where(one_slot, np.where(withdrawn, NO_BID, anywhere()), deviations.values)
+    nudges = rng.normal(size=shape) + rng.normal(size=(count, 1))
+    yield np.maximum(values + (high - low) * 0.2 * rng.random((count, 1)) * nudges, floors)
+
+
+def _ascend(
+    deviations: Deviations,
+    starts: Floats,
+    spread: Floats,
+    first_step: float,
+    steps: int,
+    rng: np.random.Generator,
+) -> tuple[Floats, Floats]:
+    """Climb from each start with Adam, returning the best report on each path and its utility."""
+    bidders, count, slots = starts.shape
+    floors = deviations.floors
+    sent = starts >= floors
+    here = starts
+    best, best_utility = starts.copy(), np.full((bidders, count), -np.inf, np.float32)
+    momentum, power = np.zeros_like(starts), np.zeros_like(starts)
+    for taken, step in enumerate(np.geomspace(first_step, first_step / 20, steps), start=1):
+        signs = rng.choice([-1.0, 1.0], slots)
+        offsets = np.vstack([np.zeros(slots), np.diag(signs)]) * (step / 4)
+        probes = np.maximum(here[:, :, None] + offsets * spread[..., None], floors[:, None])
+        probes = np.where(sent[:, :, None], np.rint(probes), NO_BID)
+        utilities = deviations.explore(probes.reshape(bidders, -1, slots))
+        utilities = utilities.reshape(bidders, count, -1)
+
+        top = utilities.argmax(2)[..., None]
+        top_utility = np.take_along_axis(utilities, top, 2)[..., 0]
+        better = top_utility > best_utility
+        best[better] = np.take_along_axis(probes, top[..., None], 2)[:, :, 0][better]
+        best_utility[better] = top_utility[better]
+
+        slope = (utilities[..., 1:] - utilities[..., :1]) * signs / step
+        momentum = 0.6 * momentum + 0.4 * slope
+        power = 0.9 * power + 0.1 * slope**2
+        direction = momentum / (np.sqrt(power / (1 - 0.9**taken)) + 1e-12)
+        here = np.maximum(here + step * spread * direction, floors)
+    return best, best_utility

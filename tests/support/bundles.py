@@ -1,0 +1,150 @@
+"""Real exported bundles with untrained, random parameters: the guarantees hold for any."""
+
+import hashlib
+import tempfile
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+from filelock import FileLock
+
+from pn_core import bundle
+from pn_core.bundle import Bundle
+from pn_core.manifest import LabelUse, Manifest, PreferenceInfo
+from pn_core.spec import Spec
+
+_ROOT = Path(__file__).parents[2]
+_SOURCES = [
+    Path(__file__),
+    *(
+        _ROOT / "trainer/pn_trainer" / name
+        for name in (
+            "export.py",
+            "graphs.py",
+            "truthful/plans.py",
+            "truthful/matching.py",
+            "regretnet/layers.py",
+            "regretnet/network.py",
+            "preference/scorer.py",
+            "preference/features.py",
+        )
+    ),
+]
+
+
+def make_spec(
+    *,
+    name="feed",
+    family="regretnet",
+    slots=("women", "men"),
+    bidders=2,
+    demand="additive",
+    supply=None,
+    high=1.0,
+    seed=0,
+    **tables,
+):
+    auction = {"slots": slots, "bidders": bidders, "demand": demand, "supply": supply}
+    tables = {"values": {"uniform": [0, high]}, **tables}
+    return Spec.model_validate(
+        {"name": name, "family": family, "seed": seed, "auction": auction, **tables}
+    )
+
+
+def make_bundle(*, name="feed", scorer=True, **settings):
+    """A new version on each call. Exporting is slow, so the graphs are kept between calls."""
+    spec = make_spec(**settings)
+    key = hashlib.sha256(f"{spec!r} {scorer}".encode())
+    for source in _SOURCES:
+        key.update(source.read_bytes())
+    cache = Path(tempfile.gettempdir(), "preferencenet-test-bundles", key.hexdigest()[:16])
+    cache.parent.mkdir(exist_ok=True)
+    with FileLock(cache.with_suffix(".lock")):
+        if not cache.exists():
+            files = random_bundle(spec, scorer=scorer).files
+            arrays = {name: np.frombuffer(content, np.uint8) for name, content in files.items()}
+            cache.write_bytes(safetensors.numpy.save(arrays))
+    files = {name: array.tobytes() for name, array in safetensors.numpy.load_file(cache).items()}
+    manifest = Manifest.model_validate_json(files[bundle.MANIFEST])
+    update = {"created_at": datetime.now(UTC), "spec": spec.model_copy(update={"name": name})}
+    return Bundle.seal(manifest.model_copy(update=update), files)
+
+
+def random_learner(spec):
+    """A learner whose mechanism has random parameters."""
+    import torch
+
+    from pn_trainer.learner import Learner
+    from pn_trainer.market import SimulatedMarket
+    from pn_trainer.regretnet.network import Adversary, RegretNet
+
+    torch.manual_seed(spec.seed)
+    market = SimulatedMarket(spec, torch.device("cpu"))
+
+    class Untrained(Learner):
+        strategyproof = spec.family == "truthful"
+        learn = contenders = None
+        fixed = random_plans(market) if strategyproof else RegretNet(market).double()
+        guesser = None if strategyproof else Adversary(market).double()
+
+        def mechanism(self):
+            return type(self).fixed
+
+        def adversary(self):
+            return type(self).guesser
+
+    return Untrained(spec, market)
+
+
+def random_plans(market, *, one_lot_each=None, fixed_by_slot=False):
+    import torch
+
+    from pn_trainer.truthful.design import Design, Shape
+
+    seats, slots = market.auction.seats, len(market.auction.slots)
+    unit = market.auction.demand == "unit"
+    lots = torch.rand(4, 3, slots) * (torch.rand(4, 3, slots) < 0.7) / 2
+    lots[0] = torch.eye(3, slots)
+    fixed = torch.rand(4, seats, slots) * (torch.rand(4, seats, slots) < 0.4) / seats
+    shape = Shape(
+        "random",
+        lots,
+        reserves=torch.rand(seats, 4, 3) * 0.3,
+        boosts=torch.rand(4) * -0.1,
+        admitted=torch.rand(seats, 4) < 0.9,
+        fixed=None if unit else fixed,
+        one_lot_each=unit if one_lot_each is None else one_lot_each,
+        fixed_by_slot=fixed_by_slot,
+    )
+    design = Design(shape, market)
+    design.log_weights.data.normal_(0, 0.2)
+    design.floor_boosts.data.normal_(0, 0.2)
+    return design.plans(exact=True)
+
+
+def random_bundle(spec, *, scorer=True, learner=None):
+    from pn_trainer.graphs import export_graphs
+    from pn_trainer.preference.scorer import Scorer
+
+    learner = learner or random_learner(spec)
+    files = export_graphs(learner, Scorer(spec.auction, bidder_basis=False) if scorer else None)
+    rng = np.random.default_rng(spec.seed)
+    shares = rng.dirichlet(np.ones(spec.auction.seats + 1), (4000, len(spec.auction.slots)))
+    allocations = np.ascontiguousarray(shares[..., 1:].transpose(0, 2, 1), np.float32)
+    files[bundle.POOL] = safetensors.numpy.save(
+        {
+            "allocations": allocations,
+            "eligible": np.ones(allocations.shape, bool),
+            "pairs": np.stack([np.arange(4000), np.roll(np.arange(4000), 7)], 1).astype(np.int32),
+        }
+    )
+    preference = PreferenceInfo(basis="slot", pass_mark="random parameters", labels=LabelUse())
+    manifest = Manifest(
+        created_at=datetime.now(UTC),
+        spec=spec,
+        strategyproof=learner.strategyproof,
+        conditions=learner.market.conditions,
+        preference=preference if scorer else None,
+    )
+    return Bundle.seal(manifest, files)

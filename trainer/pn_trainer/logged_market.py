@@ -1,0 +1,102 @@
+"""Auctions from a bid log or from the server's auction log."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pn_common.errors import InvalidInputError
+from pn_core import auction_log
+from pn_core.arrays import NO_BID
+from pn_core.manifest import Conditions
+from pn_core.spec import Spec
+from pn_trainer.bid_log import read_bid_log
+from pn_trainer.market import TOP_QUANTILE, Auctions, Market, SimulatedMarket
+
+MIN_AUCTIONS = 20
+_HELD_OUT_SHARE = 0.2
+
+
+def open_market(spec: Spec, device: torch.device) -> Market:
+    return LoggedMarket(spec, device) if spec.values.log else SimulatedMarket(spec, device)
+
+
+class LoggedMarket(Market):
+    """Takes logged bids as values. A fifth of the auctions is kept for the audit."""
+
+    def __init__(self, spec: Spec, device: torch.device) -> None:
+        rows, counts, floors = _read(spec)
+        order = torch.randperm(len(counts), generator=torch.Generator().manual_seed(spec.seed))
+        held = round(len(order) * _HELD_OUT_SHARE)
+        owner = torch.arange(len(counts)).repeat_interleave(counts)
+        seen = torch.isin(owner, order[held:])
+        valid = (rows >= floors[owner]) & seen.unsqueeze(1)
+        if not rows[valid].any():
+            raise InvalidInputError(
+                f"{spec.values.log} has no bid above 0 and at or above its floor from "
+                f"{'the named bidders' if spec.auction.bidder_ids else 'any bidder'}"
+            )
+        bidding = valid.any(1)
+        bidders = torch.bincount(owner[bidding], minlength=len(counts))[order[held:]]
+        top = np.quantile(rows[valid & (rows > 0)].numpy(), TOP_QUANTILE, method="higher")
+        conditions = Conditions(
+            low_micros=(int(rows[valid].min()),) * spec.auction.seats,
+            high_micros=(int(top),) * spec.auction.seats,
+            max_floor_micros=int(floors[order[held:]].max()),
+            empty_seats=bool(bidders.min() < spec.auction.seats),
+            missing_bids=not valid[bidding].all(),
+        )
+        # The last row is an absent bidder, which pads auctions to one width.
+        rows = torch.cat([(rows / top).where(rows >= 0, NO_BID), torch.full_like(rows[:1], NO_BID)])
+        self._rows, self._floors = rows.to(device), (floors / top).to(device)
+        self._counts, self._starts = counts.to(device), (counts.cumsum(0) - counts).to(device)
+        self._width = max(spec.auction.seats, int(counts.max()))
+        self._held_out, self._training = order[:held].to(device), order[held:].to(device)
+        super().__init__(spec, conditions, device)
+
+    def sample(self, count: int) -> Auctions:
+        picks = torch.randint(len(self._training), (count,), device=self.device)
+        values, floors = (each.float() for each in self._gather(self._training[picks]))
+        # Jitter, so that a mechanism cannot learn a short log by heart.
+        level = torch.empty_like(floors[:, :1]).log_normal_(0, 0.04)
+        own = torch.empty_like(values).log_normal_(0, 0.04)
+        surplus = values - floors.unsqueeze(1)
+        moved = (floors.unsqueeze(1) + surplus * own).clamp(min=0) * level.unsqueeze(1)
+        return Auctions(moved.where(values >= 0, NO_BID), floors * level)
+
+    def tuning(self, count: int) -> Auctions:
+        return Auctions(*(each.float() for each in self._gather(self._training[:count])))
+
+    def held_out(self, count: int) -> Auctions:
+        return self._gather(self._held_out[:count])
+
+    def _gather(self, auctions: Tensor) -> Auctions:
+        places = torch.arange(self._width, device=self.device)
+        rows = self._starts[auctions].unsqueeze(1) + places
+        rows = rows.where(places < self._counts[auctions].unsqueeze(1), -1)
+        return self._seated(self._rows[rows], self._floors[auctions])
+
+
+def _read(spec: Spec) -> tuple[Tensor, Tensor, Tensor]:
+    """In float64 micros: all bidders' rows of bids, how many each auction has, and its floors."""
+    path, slots, named = spec.values.log, spec.auction.slots, spec.auction.bidder_ids
+    assert path is not None
+    logged = (
+        auction_log.read_bids(path, spec.name)
+        if auction_log.is_auction_log(path)
+        else read_bid_log(path, spec.values.columns, slots)
+    )
+    rows, counts, floors = [], [], []
+    for bids, auction_floors in logged:
+        bidders = [bids.get(bidder, {}) for bidder in named or bids]
+        rows += [[float(prices.get(slot, NO_BID)) for slot in slots] for prices in bidders]
+        counts.append(len(bidders))
+        floors.append([float(auction_floors.get(slot, 0)) for slot in slots])
+    if len(counts) < MIN_AUCTIONS:
+        raise InvalidInputError(
+            f"{path} has {len(counts)} auctions; training and its audit need {MIN_AUCTIONS} or more"
+        )
+    return (
+        torch.tensor(rows, dtype=torch.float64).view(-1, len(slots)),
+        torch.tensor(counts),
+        torch.tensor(floors, dtype=torch.float64),
+    )

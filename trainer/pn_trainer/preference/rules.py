@@ -1,0 +1,126 @@
+"""The fairness rules of Peri et al. (2021), which simulated labellers follow.
+
+A rule gives answers and reports a PCA. Only `explicit = true` trains on one.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pn_core.spec import AuctionSpec, PreferenceSpec
+
+_LEAST_SHARE = 1e-8
+_SAFE_SLACK = 0.03
+
+
+def tvf(allocation: Tensor, eligible: Tensor) -> Tensor:
+    """Total variation fairness: the sum over bidders and ordered slot pairs of the share gap."""
+    slots = allocation.shape[2]
+    gaps = (allocation.unsqueeze(3) - allocation.unsqueeze(2)).abs().view(-1, slots * slots)
+    return gaps.sum(1).view(-1, allocation.shape[1]).sum(1)
+
+
+def entropy(allocation: Tensor, eligible: Tensor) -> Tensor:
+    """The sum over bidders of the entropy of each one's row, scaled to sum to 1."""
+    shares = allocation.clamp(min=_LEAST_SHARE)
+    rows = shares / shares.sum(2, keepdim=True)
+    return -((rows * rows.log()).sum(2) * eligible.amax(2)).sum(1)
+
+
+def quota(allocation: Tensor, eligible: Tensor) -> Tensor:
+    """The smallest share that an eligible bidder has of a slot's sold part.
+
+    Where fewer bidders are eligible for a slot than have seats, its shares are scaled down by
+    that ratio, so that one threshold asks for the same part of an even split everywhere.
+    """
+    shares = allocation.clamp(min=_LEAST_SHARE) * eligible
+    parts = shares / shares.sum(1, keepdim=True).clamp(min=_LEAST_SHARE)
+    of_even_split = parts * eligible.sum(1, keepdim=True) + (1 - eligible)
+    return of_even_split.flatten(1).amin(1) / allocation.shape[1]
+
+
+@dataclass(frozen=True)
+class _Definition:
+    score: Callable[[Tensor, Tensor], Tensor]
+    better: int
+    """1 where higher scores are fairer, -1 where lower ones are."""
+    threshold: Callable[[Tensor, int], float]
+    """From the scores of the reference allocations, and the number of seats."""
+
+
+RULES = {
+    "tvf": _Definition(tvf, -1, lambda scores, seats: float(scores.quantile(0.25))),
+    "entropy": _Definition(entropy, 1, lambda scores, seats: float(scores.quantile(0.75))),
+    "quota": _Definition(quota, 1, lambda scores, seats: 0.4 / seats),
+}
+
+
+def reference_allocations(bidders: int, auction: AuctionSpec) -> Tensor:
+    """The paper's softmaxes of uniform logits, against which thresholds are set."""
+    shape = (min(100_000, 2**20 // (bidders * len(auction.slots) ** 2) + 500), bidders + 1)
+    logits = torch.rand(
+        2, *shape, len(auction.slots) + 1, generator=torch.Generator().manual_seed(0)
+    )
+    shares = logits[0].softmax(1)
+    if auction.demand == "unit":
+        shares = torch.minimum(shares, logits[1].softmax(2))
+    return shares[:, :-1, :-1].contiguous()
+
+
+class Rule:
+    """One rule, with a threshold for each number of bidders that may have a valid bid."""
+
+    def __init__(
+        self, name: str, auction: AuctionSpec, band: tuple[float, float] | None = None
+    ) -> None:
+        self._definition, self._band = RULES[name], band
+        thresholds, deviations = [], []
+        for bidders in range(1, auction.seats + 1):
+            reference = reference_allocations(bidders, auction)
+            scores = self._definition.score(reference, torch.ones_like(reference))
+            if name == "quota":
+                scores = scores * bidders / auction.seats
+            thresholds.append(self._definition.threshold(scores, auction.seats))
+            deviations.append(float(scores.std()))
+        self.thresholds = torch.tensor(thresholds[:1] + thresholds)
+        # With one slot or one bidder, a rule may score all allocations alike.
+        self._deviations = torch.tensor(deviations[:1] + deviations).clamp(min=1e-3)
+
+    def slack(self, allocation: Tensor, eligible: Tensor) -> Tensor:
+        """How far an allocation passes, in standard deviations of the reference scores."""
+        score = self._definition.score(allocation, eligible)
+        bidders = eligible.amax(2).sum(1)
+        if self._band is None:
+            threshold = self.thresholds.to(score)[bidders.long()]
+            slack = self._definition.better * (score - threshold)
+        else:
+            slack = torch.minimum(score - self._band[0], self._band[1] - score)
+        # With no bidder there is nobody to be unfair to.
+        return (slack / self._deviations.to(score)[bidders.long()]).where(bidders > 0, 10)
+
+
+class Rules:
+    """A spec's rule or mixture of rules. As a preference, it asks for all of them."""
+
+    def __init__(self, preference: PreferenceSpec, auction: AuctionSpec) -> None:
+        self.weights = torch.tensor(list(preference.mixture.values()))
+        self._rules = [Rule(name, auction, preference.band) for name in preference.mixture]
+
+    def slacks(self, allocation: Tensor, eligible: Tensor) -> Tensor:
+        """[auctions, rules]; an allocation passes a rule from 0 up."""
+        return torch.stack([rule.slack(allocation, eligible) for rule in self._rules], 1)
+
+    def approval(self, allocation: Tensor, eligible: Tensor) -> Tensor:
+        """[auctions]: the share of labellers whose rule it passes."""
+        passes = self.slacks(allocation, eligible) >= 0
+        return passes.to(allocation) @ self.weights.to(allocation)
+
+    def margin(self, allocation: Tensor, eligible: Tensor) -> Tensor:
+        slack = self.slacks(allocation, eligible).amin(1)
+        # Where a rule cannot tell allocations apart, all of them pass with no slack.
+        return (slack / _SAFE_SLACK).where(slack != 0, 1)
+
+    def score(self, allocation: Tensor, eligible: Tensor) -> Tensor:
+        return torch.sigmoid(2 * self.margin(allocation, eligible))

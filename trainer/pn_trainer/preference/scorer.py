@@ -1,0 +1,78 @@
+"""The learned preference: an ensemble of small networks on an allocation's statistics."""
+
+import torch
+from torch import Tensor, nn
+
+from pn_core.spec import AuctionSpec
+from pn_trainer.preference.features import describe
+
+MEMBERS = 5
+_WIDTH = 12
+
+
+class Scorer(nn.Module):
+    """Each member gates its inputs. Decay on gates and weights together selects few features."""
+
+    centre: Tensor
+    scale: Tensor
+    relevance: Tensor
+    """[features]: how readily each is used. Singling out a slot or bidder takes more evidence."""
+    pass_logit: Tensor
+    """[members]"""
+    safe_logit: Tensor
+    """How far above its pass mark every member must be for training to rely on it."""
+    sharpness: Tensor
+    flip_rate: Tensor
+    """The chance of a wrong answer, however clear the case."""
+
+    def __init__(self, auction: AuctionSpec, *, bidder_basis: bool) -> None:
+        super().__init__()
+        self.bidder_basis, self.named = bidder_basis, auction.bidder_ids is not None
+        example = torch.ones(1, auction.seats, len(auction.slots))
+        shared, particular = describe(example, example, bidder_basis=False, named=self.named)
+        relevance = torch.cat([torch.ones_like(shared[0]), torch.full_like(particular[0], 0.5)])
+        features = len(relevance)
+        self.gates = nn.Parameter(torch.rand(MEMBERS, features, 1) * 0.6)
+        self.first = nn.Parameter(torch.randn(MEMBERS, features, _WIDTH + 1) * 0.1)
+        self.first_bias = nn.Parameter(torch.randn(MEMBERS, 1, _WIDTH + 1) * 0.3)
+        self.last = nn.Parameter(torch.randn(MEMBERS, _WIDTH, 1) * 0.2)
+        self.log_gain = nn.Parameter(torch.zeros(MEMBERS))
+        for name, value in {
+            "centre": torch.zeros(features),
+            "scale": torch.ones(features),
+            "relevance": relevance,
+            "pass_logit": torch.zeros(MEMBERS),
+            "safe_logit": torch.tensor(1.0),
+            "sharpness": torch.tensor(1.0),
+            "flip_rate": torch.tensor(0.0),
+        }.items():
+            self.register_buffer(name, value)
+
+    def features(self, allocation: Tensor, eligible: Tensor) -> Tensor:
+        parts = describe(allocation, eligible, bidder_basis=self.bidder_basis, named=self.named)
+        return torch.cat(parts, 1)
+
+    def judge(self, features: Tensor) -> Tensor:
+        """Each member's logit, [auctions, members], before calibration."""
+        weight = self.gates * self.first * (self.relevance / self.scale).unsqueeze(1)
+        hidden = (features - self.centre) @ weight.transpose(0, 1).flatten(1)
+        hidden = hidden.unflatten(1, (MEMBERS, -1)) + self.first_bias.squeeze(1)
+        bent = (nn.functional.silu(hidden[..., 1:]) * self.last.squeeze(2)).sum(2)
+        return (hidden[..., 0] + bent) * self.log_gain.exp()
+
+    def logits(self, allocation: Tensor, eligible: Tensor) -> Tensor:
+        """[auctions, members], calibrated: 0 is the pass mark."""
+        logits = (
+            self.judge(self.features(allocation, eligible)) - self.pass_logit
+        ) * self.sharpness
+        # Where there is nobody to be unfair to, there is nothing to judge.
+        anybody = allocation if self.bidder_basis else eligible
+        return logits.where(anybody.flatten(1).amax(1, keepdim=True) > 0, 10)
+
+    def score(self, allocation: Tensor, eligible: Tensor) -> Tensor:
+        """The chance that a careful labeller calls the allocation fair."""
+        chance = torch.sigmoid(self.logits(allocation, eligible).mean(1))
+        return self.flip_rate + (1 - 2 * self.flip_rate) * chance
+
+    def margin(self, allocation: Tensor, eligible: Tensor) -> Tensor:
+        return self.logits(allocation, eligible).amin(1) / self.safe_logit

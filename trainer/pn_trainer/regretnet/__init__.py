@@ -1,0 +1,1 @@
+"""The regretnet family: a network trained to keep regret within a budget."""

@@ -1,0 +1,1 @@
+"""The truthful family: affine maximisers, strategyproof whatever their parameters."""
