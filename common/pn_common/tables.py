@@ -46,6 +46,11 @@ def quote(text: str) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
+def reads_back(name: str) -> bool:
+    """Whether a header cell is safe to print and is read exactly as it was written."""
+    return name.isprintable() and name == _UNIT.sub("", unicodedata.normalize("NFC", name)).strip()
+
+
 def guard_formula(text: str) -> str:
     """Text that a spreadsheet shows as it is and never runs. `unguard_formula` undoes it."""
     return "'" + text if _FORMULA.match(text) else text
@@ -61,10 +66,12 @@ class Table:
     `expected` says in words what the header should hold, for the message when there is none.
     """
 
-    def __init__(self, path: Path, is_header: Callable[[list[str]], bool], expected: str) -> None:
+    def __init__(
+        self, path: Path, text: str, is_header: Callable[[list[str]], bool], expected: str
+    ) -> None:
         self.path = path
         # Bytes take a quarter of the memory of a StringIO, and the table is read several times.
-        self._content = read_text(path).encode()
+        self._content = text.encode()
         self.separator, self._header_line, self.header = self._find_header(is_header, expected)
 
     def column(self, *names: str) -> int | None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pn_common.bid_tables import HEADERS, Amounts, Names
 from pn_common.errors import InvalidInputError
-from pn_common.tables import Table, fold, quote
+from pn_common.tables import Table, fold, quote, read_text
 from pn_core.spec import LogColumns
 
 LoggedAuction = tuple[dict[str, dict[str, int]], dict[str, int]]
@@ -68,6 +68,11 @@ def _open(path: Path, columns: LogColumns, *, needs_slot: bool) -> tuple[Table, 
         return all(present.intersection(map(fold, headers[role])) for role in required)
 
     expected = ", ".join(quote(headers[role][0]) for role in required)
-    table = Table(path, is_header, f"{expected} (values.columns in the spec gives other names)")
+    table = Table(
+        path,
+        read_text(path),
+        is_header,
+        f"{expected} (values.columns in the spec gives other names)",
+    )
     found = {role: table.column(*names) for role, names in headers.items()}
     return table, {role: column for role, column in found.items() if column is not None}

@@ -50,8 +50,8 @@ class Database:
                 self._prepare()
             with self._begin(lock) as connection:
                 yield connection
-        except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
-            cause = str(getattr(error, "orig", "all of its connections are busy")).split("\n")[0]
+        except (sa.exc.DBAPIError, sa.exc.TimeoutError, OSError) as error:
+            cause = str(getattr(error, "orig", error)).split("\n")[0]
             raise StoreUnavailableError(
                 f"the label store {self.name} cannot be used: {cause}"
             ) from None

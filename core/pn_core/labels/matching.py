@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pn_common.shares import NOT_ELIGIBLE
+from pn_common.labels import NOT_ELIGIBLE
 from pn_core.arrays import Bools, Floats
 from pn_core.labels.records import Layout
 from pn_core.spec import AuctionSpec

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from pn_common.shares import NOT_ELIGIBLE
+from pn_common.labels import NOT_ELIGIBLE
 from pn_core.arrays import Floats
 from pn_core.bundle import Bundle
 from pn_core.labels.records import Layout
@@ -40,7 +40,8 @@ def allocation_ids(cells: Floats, layout: Layout) -> list[str]:
 
 def question_id(*allocation_ids: str) -> str:
     """The id of a verdict on one allocation, or of a comparison of two in either order."""
-    return _digest(*sorted(map(str.encode, allocation_ids)))
+    # The letter keeps a spreadsheet from taking an id for a number.
+    return "q" + _digest(*sorted(map(str.encode, allocation_ids)))
 
 
 def _digest(*parts: bytes) -> str:

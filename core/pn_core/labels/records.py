@@ -9,14 +9,14 @@ from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import compress
+from operator import not_
 from typing import NamedTuple
 
 from pn_common.errors import InvalidInputError
-from pn_common.shares import NOT_ELIGIBLE, misfit
+from pn_common.labels import MAX_FREE_TEXT_LENGTH, MAX_ID_LENGTH, bad_id, join_cells, misfit
 from pn_core.spec import MAX_CELLS, MAX_SEATS, MAX_SLOTS, AuctionSpec
 
-MAX_ID_LENGTH = 256
-MAX_FREE_TEXT_LENGTH = 10_000
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -108,12 +108,9 @@ def fingerprint(text: str) -> int:
 
 def clean_id(field: str, text: str) -> str:
     """An id in the one form that survives a trip through a CSV file."""
-    if len(text) > MAX_ID_LENGTH:
-        raise InvalidInputError(f"{field} is longer than {MAX_ID_LENGTH} characters")
-    text = text.strip()
-    if not text.isprintable() and (_CONTROL.search(text) or "\n" in text):
-        raise InvalidInputError(f"{field} holds a line break or control character; remove it")
-    return unicodedata.normalize("NFC", text)
+    if cause := bad_id(text):
+        raise InvalidInputError(f"{field} {cause}")
+    return unicodedata.normalize("NFC", text.strip())
 
 
 def clean_free_text(text: str) -> str:
@@ -142,16 +139,11 @@ def pack_shares(
         raise InvalidInputError("every share must be from 0 to 1")
     if cause := misfit(shares, slots, bidder_basis):
         raise InvalidInputError(f"{cause}; check the shares and their basis")
-    if eligible:
-        if len(eligible) != len(shares):
-            raise InvalidInputError("eligible must be empty or have one entry for each share")
-        if not all(eligible):
-            if any(share for share, bid in zip(shares, eligible, strict=True) if not bid):
-                raise InvalidInputError(
-                    "a bidder has a share of a slot that it is not eligible for"
-                )
-            shares = [s if bid else NOT_ELIGIBLE for s, bid in zip(shares, eligible, strict=True)]
-    return array("d", shares).tobytes()
+    if eligible and len(eligible) != len(shares):
+        raise InvalidInputError("eligible must be empty or have one entry for each share")
+    if eligible and any(compress(shares, map(not_, eligible))):
+        raise InvalidInputError("a bidder has a share of a slot that it is not eligible for")
+    return array("d", join_cells(shares, eligible)).tobytes()
 
 
 def unpack_shares(packed: bytes) -> list[float]:

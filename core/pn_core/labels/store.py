@@ -1,9 +1,10 @@
 """The label store: what people have answered, and what they were just asked."""
 
 import json
+import logging
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,14 +18,19 @@ from pn_core.labels.database import Database, StoreUnavailableError
 from pn_core.labels.records import Label, fingerprint
 from pn_core.labels.schema import deletions, handouts, labels
 
-__all__ = ["Added", "Asked", "LabelStore", "StoreUnavailableError"]
+__all__ = ["Added", "Asked", "IdTakenError", "LabelStore", "StoreUnavailableError"]
 
 ENOUGH_ANSWERS = 3
 """Answers to one question are counted up to this many, which bounds the cost of counting."""
 _HANDOUT_LIFE_US = 30 * 60 * 10**6
 _REMEMBERED_HANDOUTS = 1000
 _REMEMBERED_QUESTIONS = 40_000
+_log = logging.getLogger(__name__)
 _LABEL = [labels.c[field] for field in Label._fields]
+
+
+class IdTakenError(InvalidInputError):
+    """A label's id is that of a different label."""
 
 
 class Added(NamedTuple):
@@ -58,17 +64,19 @@ class LabelStore:
 
     def __init__(self, url: str, *, create: bool) -> None:
         self._database = Database(url, create=create)
-
-    def check(self) -> None:
-        """Raise the reason why the store cannot be used, if there is one."""
-        with self._database.transaction() as connection:
-            connection.execute(sa.select(labels.c.position).limit(1))
+        self._trouble = ""
 
     def ping(self) -> bool:
+        """Whether the store can be used. Each new reason why not is logged."""
         try:
-            self.check()
-        except PreferenceNetError:
+            with self._database.transaction() as connection:
+                connection.execute(sa.select(labels.c.position).limit(1))
+        except PreferenceNetError as error:
+            if str(error) != self._trouble:
+                _log.warning("label store unavailable", extra={"cause": str(error)})
+            self._trouble = str(error)
             return False
+        self._trouble = ""
         return True
 
     def close(self) -> None:
@@ -89,7 +97,7 @@ class LabelStore:
 
     def scan(
         self, mechanism: str, *, labeller_id: str = "", after: int = 0, limit: int | None = None
-    ) -> Iterator[tuple[int, Label]]:
+    ) -> Generator[tuple[int, Label], None, None]:
         """Labels past the position `after`, oldest first, each with its position."""
         query = (
             sa.select(labels.c.position, *_LABEL)
@@ -181,7 +189,7 @@ class LabelStore:
                 known[label.id] = label
                 new.append(label)
             elif not label.says_the_same(known[label.id]):
-                raise InvalidInputError(
+                raise IdTakenError(
                     f"the id {quote(label.id)} already belongs to another label, so nothing was "
                     "stored; give each label its own id, or delete the earlier one first"
                 )

@@ -156,8 +156,8 @@ class Allocation(_message.Message):
 
     @_builtins.property
     def bidder_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The bidder of each row, where bidders are named. Empty, with `slots` empty too: the
-        mechanism's own, in order.
+        """Where bidders are named: the bidder of each row, then any that have no row. Empty: the
+        mechanism's own if `slots` is empty too, and otherwise interchangeable bidders.
         """
 
     def __init__(
@@ -237,7 +237,7 @@ class Label(_message.Message):
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Up to 256 characters, unique within the mechanism. The same label sent again counts as a
-    duplicate; another label under the same id is INVALID_ARGUMENT. Empty: the server makes one
+    duplicate; another label under the same id is ALREADY_EXISTS. Empty: the server makes one
     up, so a retry would store the label twice.
     """
     labeller_id: _builtins.str

@@ -1,0 +1,148 @@
+"""What the two clients share: channels, credentials, deadlines, retries and errors."""
+
+import itertools
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypedDict, TypeVar
+
+import grpc
+
+from pn_common.errors import InvalidInputError, PreferenceNetError
+from preferencenet.v1.auction_pb2_grpc import AuctionServiceStub
+from preferencenet.v1.labels_pb2_grpc import LabelServiceStub
+
+_SAFE_TO_REPEAT = {
+    "AuctionService": ["RunAuction", "BatchRunAuctions", "ListMechanisms", "GetMechanism"],
+    "LabelService": ["NextQuestions", "SubmitLabels", "ListLabels", "ScoreAllocations"],
+}
+"""Auctions are sent with a seed and labels with an id, so a second attempt changes nothing."""
+_SERVICE_CONFIG = {
+    "loadBalancingConfig": [{"round_robin": {}}],
+    "methodConfig": [
+        {
+            "name": [
+                {"service": f"preferencenet.v1.{service}", "method": method}
+                for service, methods in _SAFE_TO_REPEAT.items()
+                for method in methods
+            ],
+            # Not RESOURCE_EXHAUSTED: a retry would add to the overload.
+            "retryPolicy": {
+                "maxAttempts": 5,
+                "initialBackoff": "0.02s",
+                "maxBackoff": "1s",
+                "backoffMultiplier": 3,
+                "retryableStatusCodes": ["UNAVAILABLE"],
+            },
+        }
+    ],
+}
+_CHANNEL_OPTIONS = (
+    ("grpc.service_config", json.dumps(_SERVICE_CONFIG)),
+    # Otherwise channels to one address share a connection, and so a worker.
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.max_receive_message_length", 256 * 2**20),
+    ("grpc.enable_http_proxy", 0),
+)
+
+_Channel = TypeVar("_Channel")
+_Auctions = TypeVar("_Auctions")
+_Labels = TypeVar("_Labels")
+
+
+class CallError(PreferenceNetError):
+    """A call that failed. `code` is its gRPC status."""
+
+    def __init__(self, code: grpc.StatusCode, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tls:
+    """Connect with TLS. `Tls()` trusts the usual certificate authorities. Files are PEM."""
+
+    ca_file: Path | str | None = None
+    """Trust this authority, or this self-signed certificate, and no other."""
+    cert_file: Path | str | None = None
+    """With `key_file`: the client's own certificate, for a proxy that asks for one."""
+    key_file: Path | str | None = None
+    server_name: str | None = None
+    """The name in the server's certificate, where it is not the one in the address."""
+
+    def credentials(self) -> grpc.ChannelCredentials:
+        if (self.cert_file is None) != (self.key_file is None):
+            raise InvalidInputError("give both cert_file and key_file, or neither")
+        files = self.ca_file, self.key_file, self.cert_file
+        return grpc.ssl_channel_credentials(*(Path(f).read_bytes() if f else None for f in files))
+
+
+class CallOptions(TypedDict):
+    timeout: float | None
+    metadata: tuple[tuple[str, str], ...]
+
+
+class Connection(Generic[_Channel, _Auctions, _Labels]):
+    """Channels to one address, used in turn."""
+
+    _grpc: Any
+    """The module that opens them: `grpc` or `grpc.aio`."""
+
+    def __init__(
+        self,
+        address: str = "127.0.0.1:50051",
+        *,
+        token: str | None = None,
+        tls: Tls | None = None,
+        timeout_s: float = 10.0,
+        connections: int = 1,
+    ) -> None:
+        """`timeout_s` is the deadline of a call that names none, retries included.
+
+        A connection stays with one of a server's workers, so use a few for each worker.
+        """
+        if connections < 1:
+            raise InvalidInputError("connections must be at least 1")
+        token = (token or "").strip()
+        if not (token.isascii() and token.isprintable()):
+            raise InvalidInputError("the token must be one line of ASCII characters")
+        self.address = address
+        self._timeout_s = timeout_s
+        self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
+        self._channels: list[_Channel] = [self._open(tls) for _ in range(connections)]
+        self._auction_stubs: Iterator[_Auctions] = self._in_turn(AuctionServiceStub)
+        self._label_stubs: Iterator[_Labels] = self._in_turn(LabelServiceStub)
+
+    def _open(self, tls: Tls | None) -> Any:
+        options = list(_CHANNEL_OPTIONS)
+        if tls is None:
+            return self._grpc.insecure_channel(self.address, options)
+        if tls.server_name:
+            options.append(("grpc.ssl_target_name_override", tls.server_name))
+        return self._grpc.secure_channel(self.address, tls.credentials(), options)
+
+    def _in_turn(self, stub: Any) -> Iterator[Any]:
+        return itertools.cycle([stub(channel) for channel in self._channels])
+
+    @contextmanager
+    def _call(self, timeout_s: float | None, *, stream: bool = False) -> Iterator[CallOptions]:
+        """A call's options. Inside, a gRPC failure becomes a CallError."""
+        if timeout_s is None and not stream:
+            timeout_s = self._timeout_s
+        try:
+            yield {"timeout": timeout_s, "metadata": self._metadata}
+        except grpc.RpcError as error:
+            code, message = error.code(), error.details() or error.code().name
+            if code == grpc.StatusCode.DEADLINE_EXCEEDED:
+                message = f"{self.address} did not answer within {timeout_s} s"
+            elif code == grpc.StatusCode.UNAVAILABLE:
+                message = f"{self.address} is unavailable: {message}"
+            raise CallError(code, message) from None

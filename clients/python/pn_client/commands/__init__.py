@@ -1,0 +1,1 @@
+"""What each subcommand of pn-client does once its options are read."""

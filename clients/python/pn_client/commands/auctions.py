@@ -1,0 +1,96 @@
+"""pn-client auction and pn-client mechanisms."""
+
+import functools
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import Message
+
+from pn_client import Client
+from pn_client._requests import auction_request
+from pn_client.bid_csv import read_bid_table
+from pn_client.bid_json import micros_of, read_bid_json
+from pn_client.display import plain, print_auction, print_mechanisms
+from pn_common.errors import InvalidInputError
+from pn_common.tables import read_text
+from preferencenet.v1 import auction_pb2 as pb
+
+
+def run_file(
+    client: Client, name: str, file: str, *, floors: Sequence[str], as_json: bool, **overrides: Any
+) -> None:
+    """Options on the command line take the place of what the file says."""
+    path = Path("/dev/stdin" if file == "-" else file)
+    if not path.exists():
+        raise click.UsageError(
+            f"there is no file {file}; give the mechanism's NAME, then a FILE of bids"
+        )
+    text = read_text(path)
+    describe = functools.cache(
+        lambda name, version: client.get_mechanism(name, mechanism_version=version)
+    )
+    default_name = functools.cache(lambda: name or _only_mechanism(client))
+    given = auction_request(
+        name, {}, **{key: value for key, value in overrides.items() if value is not None}
+    )
+    if path.suffix.lower() == ".json" or text.lstrip()[:1] in ("{", "["):
+        requests = read_bid_json(path, text)
+    else:
+        requests = read_bid_table(path, text, describe(default_name(), given.mechanism_version))
+    for request in requests:
+        request.MergeFrom(given)
+        request.mechanism = request.mechanism or default_name()
+        for floor in floors:
+            slot, _, price = floor.rpartition("=")
+            slots = [slot] if slot else describe(request.mechanism, request.mechanism_version).slots
+            request.floor_micros.update(dict.fromkeys(slots, micros_of(price, "--floor")))
+
+    failed = 0
+    for number, (request, result) in enumerate(zip(requests, _run(client, requests), strict=True)):
+        failed += result.HasField("error")
+        if as_json:
+            _print_json(result, indent=2 if len(requests) == 1 else None)
+            continue
+        click.echo("\n" * bool(number), nl=False)
+        if result.HasField("error"):
+            click.echo(plain(f"Auction {result.request_id or number + 1}: {result.error.message}"))
+        else:
+            mechanism = describe(request.mechanism, result.mechanism_version)
+            print_auction(result, mechanism, request.deliver_slot)
+    if failed:
+        raise InvalidInputError(f"{failed} of {len(requests)} auctions failed")
+
+
+def _run(client: Client, requests: list[pb.RunAuctionRequest]) -> Iterator[pb.RunAuctionResponse]:
+    if len(requests) == 1:
+        return iter([client.run_request(requests[0])])
+    # A stream takes a file of any length, at the pace that the server can answer.
+    return client.stream_auctions(requests)
+
+
+def _only_mechanism(client: Client) -> str:
+    names = [mechanism.name for mechanism in client.list_mechanisms()]
+    if not names:
+        raise InvalidInputError("the server has no mechanism yet; run pn-trainer train SPEC.toml")
+    if len(names) > 1:
+        raise click.UsageError(f"say which mechanism, before the file: {', '.join(names)}")
+    return names[0]
+
+
+def describe(client: Client, name: str | None, as_json: bool) -> None:
+    mechanisms = [client.get_mechanism(name)] if name else client.list_mechanisms()
+    if as_json:
+        _print_json(pb.ListMechanismsResponse(mechanisms=mechanisms), indent=2)
+    else:
+        print_mechanisms(mechanisms)
+
+
+def _print_json(message: Message, indent: int | None) -> None:
+    fields = MessageToDict(
+        message, preserving_proto_field_name=True, always_print_fields_with_no_presence=True
+    )
+    click.echo(json.dumps(fields, indent=indent, sort_keys=True))

@@ -1,0 +1,105 @@
+"""pn-client label, import, export and delete."""
+
+import getpass
+from pathlib import Path
+
+import click
+import grpc
+
+from pn_client import CallError, Client, label_for
+from pn_client._requests import Kind, Said
+from pn_client.display import print_picture
+from pn_client.label_reader import LabelFile
+from pn_client.label_writer import LabelExport
+from pn_client.picture import Picture
+from pn_common.tables import quote
+
+_PROMPTS: dict[Kind, tuple[str, dict[str, Said]]] = {
+    "verdict": (
+        "Is this fair? [y]es, [n]o",
+        {"y": "fair", "yes": "fair", "n": "unfair", "no": "unfair"},
+    ),
+    "comparison": ("Which is fairer? [1] or [2]", {"1": "a_fairer", "2": "b_fairer"}),
+}
+_IDS_IN_ONE_CALL = 5000
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def ask(client: Client, name: str, labeller: str | None, kind: Kind, count: int) -> None:
+    labeller = labeller or getpass.getuser()
+    questions = client.next_questions(name, labeller, count=count, kind=kind)
+    if not questions:
+        click.echo(f"You have answered every question. For new ones: pn-trainer retrain {name}")
+        return
+    click.echo(f"Answering as {quote(labeller)}. Each bar is one slot, shared among advertisers.")
+    prompt, answers = _PROMPTS[kind]
+    choices = click.Choice([*answers, "s", "skip", "q", "quit"], case_sensitive=False)
+    stored = 0
+    for number, question in enumerate(questions, 1):
+        title = f"Question {number} of {len(questions)}"
+        if kind == "verdict":
+            print_picture(Picture.of(question.a), title)
+        else:
+            print_picture(Picture.of(question.a), f"{title}: option 1")
+            print_picture(Picture.of(question.b), "Option 2")
+        try:
+            said = click.prompt(f"{prompt}, [s]kip, [q]uit", type=choices, show_choices=False)
+        except click.Abort:
+            break
+        if said.startswith("q"):
+            break
+        if said in answers:
+            stored += client.submit_labels(
+                name, [label_for(question, labeller, answers[said])]
+            ).stored
+    click.echo(f"\nStored {_counted(stored, 'label')}.")
+
+
+def import_file(client: Client, name: str, file: Path, basis: str | None) -> None:
+    labels = LabelFile(file, client.get_mechanism(name, newest=True), basis)
+    result = client.import_labels(name, labels)
+    click.echo(
+        f"Read {_counted(labels.rows, 'row')} with {_counted(labels.votes, 'vote')}: "
+        f"{_counted(result.stored, 'label')} stored, {_counted(result.duplicates, 'duplicate')}, "
+        f"{labels.unanswered:,} skipped for having no answer."
+    )
+    if result.unmatched:
+        click.echo(
+            f"Training leaves out {result.unmatched:,} of them, for naming other slots or bidders "
+            f"than {name} has now."
+        )
+
+
+def export_file(client: Client, name: str, output: str) -> None:
+    try:
+        mechanism = client.get_mechanism(name, newest=True)
+    except CallError as error:
+        if error.code != grpc.StatusCode.NOT_FOUND:
+            raise
+        mechanism = None  # Its labels may have outlived it.
+    export = LabelExport(client.list_labels(name), mechanism)
+    with click.open_file(output, "w", encoding="utf-8") as file:
+        export.write(file)
+    click.echo(f"Exported {_counted(len(export), 'label')}.", err=True)
+
+
+def erase(
+    client: Client, name: str, labeller: str | None, file: Path | None, basis: str | None
+) -> None:
+    if bool(labeller) == bool(file):
+        raise click.UsageError("say what to delete, with either --labeller ID or --file FILE")
+    if file:
+        # A row's id does not depend on its basis, but reading the row does.
+        labels = LabelFile(file, client.get_mechanism(name, newest=True), basis)
+        ids = [label.id for label in labels]
+        deleted = sum(
+            client.delete_labels(name, ids=ids[start : start + _IDS_IN_ONE_CALL])
+            for start in range(0, len(ids), _IDS_IN_ONE_CALL)
+        )
+    else:
+        deleted = client.delete_labels(name, labeller_id=labeller or "")
+    unlearn = f" To unlearn them: pn-trainer retrain {name} --promote" if deleted else ""
+    click.echo(f"Deleted {_counted(deleted, 'label')}.{unlearn}")

@@ -1,0 +1,1 @@
+"""A web page on which people with no knowledge of auctions answer questions."""
