@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from pn_common.errors import BrokenBundleError, InvalidInputError, NotFoundError
 from pn_core.bundle import Bundle, read_manifest
@@ -22,6 +22,11 @@ class Rollout(BaseModel):
 
     history: list[str] = []
     """Promoted versions, oldest first. The last is current; a rollback removes it."""
+    candidate: str | None = None
+    """A version that answers `candidate_share` of the auctions, chosen by seed."""
+    candidate_share: float = Field(0.0, ge=0, le=1)
+    shadow: str | None = None
+    """A version that runs the same auctions, for its metrics only."""
 
 
 class Models:
@@ -29,7 +34,11 @@ class Models:
         self.root = root
 
     def names(self) -> list[str]:
-        return [name for name in _subfolders(self.root) if self.versions(name)]
+        return [name for name in self.folder_names() if self.versions(name)]
+
+    def folder_names(self) -> list[str]:
+        """Quicker than `names`, for polling: it includes folders that hold no version yet."""
+        return _subfolders(self.root)
 
     def versions(self, name: str) -> list[str]:
         """Every version of a mechanism, promoted or not, oldest first."""
@@ -79,14 +88,16 @@ class Models:
         """Make a version current. `force` overrides failed gates, but never a broken bundle."""
         manifest = self.open(name, version).manifest
         with self._editing(name) as rollout:
-            failures = dict.fromkeys([*manifest.failures, *self.losses(manifest)])
-            if failures and not force:
+            if not force and (failures := self._failures(manifest)):
                 raise InvalidInputError(
-                    f"{name} {version} is not promoted: {'; '.join(failures)}. To serve it all "
+                    f"{name} {version} is not promoted: {failures}. To serve it all "
                     f"the same: pn-trainer promote {name} {version} --force"
                 )
             if rollout.history[-1:] != [version]:
                 rollout.history.append(version)
+            rollout.candidate, rollout.candidate_share = None, 0.0
+            if rollout.shadow == version:
+                rollout.shadow = None
 
     def rollback(self, name: str) -> str:
         """Return to the version that was current before this one, and give its name."""
@@ -95,7 +106,36 @@ class Models:
             if len(rollout.history) < 2:
                 raise InvalidInputError(f"{name} has no earlier promoted version to return to")
             rollout.history.pop()
+            rollout.candidate, rollout.candidate_share = None, 0.0
             return self.open(name, rollout.history[-1]).version
+
+    def split(self, name: str, version: str | None, share: float, *, force: bool = False) -> None:
+        """Give a version a share of the auctions, or with None give all to the current one."""
+        if not 0 <= share <= 1:
+            raise InvalidInputError(f"a share is a fraction from 0 to 1, not {share}")
+        manifest = self._beside_current(name, version)
+        with self._editing(name) as rollout:
+            if manifest and not force and (failures := self._failures(manifest)):
+                raise InvalidInputError(
+                    f"{name} {version} takes no traffic: {failures}. Add --force to serve it "
+                    "all the same"
+                )
+            rollout.candidate, rollout.candidate_share = version, share if version else 0.0
+
+    def shadow(self, name: str, version: str | None) -> None:
+        """Run a version in shadow, or with None stop. It bills nobody, so no gate applies."""
+        self._beside_current(name, version)
+        with self._editing(name) as rollout:
+            rollout.shadow = version
+
+    def _beside_current(self, name: str, version: str | None) -> Manifest | None:
+        """The manifest of a whole version that is to run beside the current one."""
+        if self._version_folder(name, None).name == version:
+            raise InvalidInputError(f"{version} is already the current version of {name}")
+        return self.open(name, version).manifest if version else None
+
+    def _failures(self, manifest: Manifest) -> str:
+        return "; ".join(dict.fromkeys([*manifest.failures, *self.losses(manifest)]))
 
     def losses(self, new: Manifest) -> list[str]:
         """What callers of the current version would lose if `new` replaced it."""
