@@ -1,0 +1,68 @@
+"""The pn-server command."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pn_common.commands import option, run
+from pn_server.settings import Settings
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"]})
+@option("--models", type=_FOLDER, default="./models", help="The folder that pn-trainer writes.")
+@option("--labels", default="sqlite:///labels.db", metavar="URL", help="The label store.")
+@option(
+    "--listen",
+    default="127.0.0.1:50051",
+    metavar="HOST:PORT",
+    help="Where to serve gRPC. Port 0 picks a free one, which the log names.",
+)
+@option("--workers", type=click.IntRange(1, 256), default=1, help="Processes; one for each core.")
+@option(
+    "--device",
+    type=click.Choice(["auto", "cpu", "cuda"], case_sensitive=False),
+    default="auto",
+    help="auto uses a GPU only for batches where it is faster.",
+)
+@option(
+    "--max-queue",
+    type=click.IntRange(min=1),
+    default=2048,
+    help="Auctions that may wait in one worker before calls get RESOURCE_EXHAUSTED.",
+)
+@option("--metrics", metavar="HOST:PORT", help="Serve /metrics and /health here, in plain HTTP.")
+@option("--auction-log", type=_FOLDER, help="Record every auction, with its bids, in this folder.")
+@option(
+    "--auction-log-mb",
+    type=click.FloatRange(min=1),
+    default=1024,
+    help="The auction log's size cap in MiB. Past it, the oldest files are deleted.",
+)
+@option("--tls-cert", type=_FILE, help="The certificate chain, in PEM.")
+@option("--tls-key", type=_FILE, help="Its private key, in PEM.")
+@option("--tokens", type=_FILE, help="A TOML file of bearer tokens and their rights.")
+@option("--insecure", is_flag=True, help="Allow serving beyond loopback without TLS and tokens.")
+@click.version_option(package_name="preferencenet")
+def command(**options: Any) -> None:
+    """Serve auctions and collect labels over gRPC.
+
+    It serves the current version of every mechanism in the models folder, and follows
+    promotions and rollbacks while it runs.
+
+    \b
+    Examples:
+      pn-server --models models
+      pn-server --listen 0.0.0.0:50051 --workers 4 --metrics 127.0.0.1:9090 \\
+          --tls-cert cert.pem --tls-key key.pem --tokens tokens.toml
+    """
+    from pn_server.supervisor import supervise
+
+    supervise(Settings(**options))
+
+
+def main() -> None:
+    run(command, extra="server")

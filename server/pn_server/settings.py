@@ -1,0 +1,28 @@
+"""What the command line decides, and the server's fixed limits."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+MAX_BATCH = 4096
+MAX_MESSAGE_BYTES = 8 * 2**20
+DRAIN_S = 10
+"""How long calls in flight have to finish after SIGTERM."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """One field for each option of pn-server."""
+
+    models: Path
+    labels: str
+    listen: str
+    workers: int
+    device: str
+    max_queue: int
+    metrics: str | None
+    auction_log: Path | None
+    auction_log_mb: float
+    tls_cert: Path | None
+    tls_key: Path | None
+    tokens: Path | None
+    insecure: bool

@@ -1,0 +1,51 @@
+"""What runs inside the thorough checks' process.
+
+Heavy modules are imported late, after `start` has lowered the process's priority.
+"""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+import threading
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pn_common.errors import PreferenceNetError
+    from pn_core.bundle import Bundle
+    from pn_core.records import Request, Result
+
+_NICENESS = 10
+"""It yields to the worker, yet still gets a tenth of a busy core."""
+_KEPT_BUNDLES = 8
+
+_bundles: dict[str, Bundle] = {}
+
+
+def start() -> None:
+    os.nice(_NICENESS)
+    for number in signal.SIGINT, signal.SIGTERM:  # The worker ends it, once it has drained.
+        signal.signal(number, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def run(
+    version: str, request: Request, files: dict[str, bytes] | None
+) -> Result | PreferenceNetError | None:
+    """Run an auction, or give None to ask for the files of a version that is not here yet."""
+    from pn_core.auction import run_auctions
+    from pn_core.bundle import MANIFEST, Bundle
+    from pn_core.manifest import Manifest
+
+    if files is not None:
+        if len(_bundles) >= _KEPT_BUNDLES:
+            del _bundles[next(iter(_bundles))]
+        _bundles[version] = Bundle(Manifest.model_validate_json(files[MANIFEST]), files, version)
+    return run_auctions(_bundles[version], [request])[0] if version in _bundles else None

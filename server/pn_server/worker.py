@@ -1,0 +1,173 @@
+"""One worker: a gRPC server on an event loop, and the chores that run beside it."""
+
+import asyncio
+import gc
+import logging
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import grpc
+import uvloop
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from pn_core.auction_log import LogFolder
+from pn_core.labels.store import LabelStore
+from pn_core.models import Models
+from pn_core.runtime import use_device
+from pn_server.address import Address, cannot_listen
+from pn_server.auction_service import AuctionService
+from pn_server.label_service import LabelService
+from pn_server.metrics import REPORT_EVERY_S, Report
+from pn_server.recorder import Recorder
+from pn_server.registry import Registry
+from pn_server.rpc import add_service
+from pn_server.security import Security
+from pn_server.settings import DRAIN_S, MAX_MESSAGE_BYTES, Settings
+from pn_server.tally import Tally
+from preferencenet.v1 import auction_pb2, labels_pb2
+
+_log = logging.getLogger(__name__)
+_AUCTIONS = auction_pb2.DESCRIPTOR.services_by_name["AuctionService"]
+_LABELS = labels_pb2.DESCRIPTOR.services_by_name["LabelService"]
+_RELOAD_EVERY_S = 0.2
+_FLUSH_EVERY_S = 0.05
+_PING_EVERY_S = 1.0
+_PING_TIMEOUT_S = 3.0
+_FIRST_PING_WAIT_S = 1.0
+
+
+def serve(
+    settings: Settings, address: Address, security: Security, report: Callable[[Report], object]
+) -> None:
+    """Serve until SIGTERM or SIGINT, or until nobody takes the reports, and then drain.
+
+    The first report says that the worker is listening.
+    """
+    providers = use_device(settings.device)
+    _log.info("starting", extra={"providers": providers})
+    # The default would let a background thread keep the event loop waiting for 5 ms at a time.
+    sys.setswitchinterval(0.0002)
+
+    async def main() -> None:
+        await _Worker(settings, report).run(address, security)
+
+    uvloop.run(main())
+
+
+class _Worker:
+    def __init__(self, settings: Settings, report: Callable[[Report], object]) -> None:
+        self._settings = settings
+        self._report = report
+        self._stopping = asyncio.Event()
+        self._pinged = asyncio.Event()
+        self._tally = Tally()
+        self._health = health.aio.HealthServicer()
+        self._healthy: dict[str, bool] = {}
+        self._store = LabelStore(settings.labels, create=True)
+        loop = asyncio.get_running_loop()
+        self._registry = Registry(
+            Models(settings.models),
+            lambda name: loop.call_soon_threadsafe(self._tally.add, "pn_load_failures", (name,)),
+        )
+        log = None
+        if settings.auction_log:
+            log = LogFolder(settings.auction_log, int(settings.auction_log_mb * 2**20))
+        self._recorder = Recorder(self._tally, log)
+        self._auctions = AuctionService(self._registry, self._recorder, settings.max_queue)
+
+    async def run(self, address: Address, security: Security) -> None:
+        for number in signal.SIGINT, signal.SIGTERM:
+            asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
+        server = self._server(address, security)
+        await self._set_health(_AUCTIONS.full_name, bool(self._registry.routes))
+        await self._health.set(_LABELS.full_name, health_pb2.HealthCheckResponse.NOT_SERVING)
+        pinging = self._repeat(self._ping, _PING_EVERY_S)
+        with suppress(TimeoutError):  # Auctions do not wait long for a database that hangs.
+            await asyncio.wait_for(self._pinged.wait(), _FIRST_PING_WAIT_S)
+        gc.freeze()  # Otherwise a full collection walks every imported module in mid-call.
+        gc.set_threshold(20_000)
+        await server.start()
+        chores = [
+            pinging,
+            self._repeat(self._reload, _RELOAD_EVERY_S),
+            self._repeat(self._recorder.flush, _FLUSH_EVERY_S),
+            self._repeat(self._send_report, REPORT_EVERY_S),
+        ]
+        await self._stopping.wait()
+
+        _log.info("draining")
+        await self._health.enter_graceful_shutdown()
+        self._auctions.end_streams()
+        await server.stop(DRAIN_S)
+        for chore in chores:
+            chore.cancel()
+        await self._recorder.flush()
+        await self._send_report()
+        self._auctions.close()
+        self._store.close()
+
+    def _server(self, address: Address, security: Security) -> grpc.aio.Server:
+        server = grpc.aio.server(
+            options=[
+                ("grpc.so_reuseport", int(self._settings.workers > 1)),
+                ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+            ]
+        )
+        labels = LabelService(self._store, self._registry)
+        add_service(server, _AUCTIONS, self._auctions, security.tokens, self._tally)
+        add_service(server, _LABELS, labels, security.tokens, self._tally)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
+        reflection.enable_server_reflection(
+            [_AUCTIONS.full_name, _LABELS.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME],
+            server,
+        )
+        try:
+            if security.key_and_certificate:
+                credentials = grpc.ssl_server_credentials([security.key_and_certificate])
+                server.add_secure_port(str(address), credentials)
+            else:
+                server.add_insecure_port(str(address))
+        except RuntimeError:
+            raise cannot_listen(address, "the port is taken") from None
+        return server
+
+    def _repeat(self, chore: Callable[[], Awaitable[None]], every_s: float) -> asyncio.Task[None]:
+        async def loop() -> None:
+            while True:
+                try:
+                    await chore()
+                except Exception:
+                    _log.exception("a background task failed", extra={"task": chore.__name__})
+                await asyncio.sleep(every_s)
+
+        return asyncio.create_task(loop())
+
+    async def _reload(self) -> None:
+        await asyncio.to_thread(self._registry.refresh)
+        await self._set_health(_AUCTIONS.full_name, bool(self._registry.routes))
+
+    async def _ping(self) -> None:
+        ping = asyncio.ensure_future(asyncio.to_thread(self._store.ping))
+        done, _ = await asyncio.wait([ping], timeout=_PING_TIMEOUT_S)
+        if not done:
+            await self._set_health(_LABELS.full_name, False)
+        await self._set_health(_LABELS.full_name, await ping)
+        self._pinged.set()
+
+    async def _set_health(self, service: str, healthy: bool) -> None:
+        if self._healthy.get(service) != healthy:
+            self._healthy[service] = healthy
+            status = "SERVING" if healthy else "NOT_SERVING"
+            level = logging.INFO if healthy else logging.WARNING
+            _log.log(level, "health", extra={"service": service, "status": status})
+            await self._health.set(service, getattr(health_pb2.HealthCheckResponse, status))
+
+    async def _send_report(self) -> None:
+        serving = bool(self._registry.routes) and not self._stopping.is_set()
+        try:
+            self._report(Report(self._tally.take(), serving))
+        except OSError:  # The supervisor is gone, and a worker must not hold the port alone.
+            self._stopping.set()

@@ -1,0 +1,33 @@
+import pytest
+
+from pn_core.models import Models
+from tests.server.calls import promote
+from tests.support.server import running_server
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """One server for the tests that leave it running. Each that promotes uses a name of its own."""
+    home = tmp_path_factory.mktemp("server")
+    models = Models(home / "models")
+    promote(models, name="feed", family="truthful")
+    promote(models, name="net", family="regretnet")
+    named = "acme", "zenith", "orbit"
+    promote(models, name="segments", family="truthful", supply=(0.8, 0.2), bidders=named)
+    options = "--metrics", "127.0.0.1:0", "--auction-log", home / "auctions"
+    with running_server(models.root, f"sqlite:///{home}/labels.db", *options) as server:
+        server.models, server.auction_log = models, home / "auctions"
+        yield server
+
+
+@pytest.fixture
+def models(tmp_path):
+    """A folder of its own, with "feed" promoted."""
+    models = Models(tmp_path / "models")
+    promote(models)
+    return models
+
+
+@pytest.fixture
+def labels_url(tmp_path):
+    return f"sqlite:///{tmp_path}/labels.db"

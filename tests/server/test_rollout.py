@@ -1,0 +1,193 @@
+"""Promoting, pinning, splitting and shadowing under a running server, and broken bundles."""
+
+import shutil
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pn_common.errors import InvalidInputError, NotFoundError
+from pn_core.auction import run_auction
+from pn_core.bundle import MANIFEST, MECHANISM, Bundle
+from pn_core.models import Models
+from pn_core.records import Bid, Request
+from pn_server.registry import Registry
+from pn_trainer.rollout import canary, shadow
+from preferencenet.v1 import auction_pb2 as pb
+from tests.server.calls import (
+    BIDS,
+    batch,
+    promote,
+    publish,
+    refused,
+    repeating,
+    request,
+    wait_for_rollout,
+)
+from tests.support.bundles import make_bundle
+from tests.support.server import eventually
+
+
+def invoke(command, models, *arguments):
+    result = CliRunner().invoke(
+        command, [*arguments, "--models", str(models.root)], catch_exceptions=False
+    )
+    assert result.exit_code == 0, result.output
+
+
+def two_versions(server, name):
+    """A served version, and a different one that is only stored."""
+    old = promote(server.models, name)
+    wait_for_rollout(server, name, current_version=old)
+    return old, publish(server.models, name=name, family="truthful")
+
+
+def test_promotion_and_rollback_fail_no_call_and_mix_no_versions(server):
+    old, new = two_versions(server, "swap")
+    with repeating(lambda: batch(server, [request("swap", seed=1)] * 300)) as answers:
+        server.models.promote("swap", new)
+        eventually(lambda: answers[-1][0].mechanism_version == new)
+        server.models.rollback("swap")
+        eventually(lambda: answers[-1][0].mechanism_version == old)
+    same = Request("swap", [Bid(*bid) for bid in BIDS.items()], 1)
+    payments = {
+        version: run_auction(server.models.open("swap", version), same)
+        .bidders[0]
+        .expected_payment_micros
+        for version in (old, new)
+    }
+    for responses in answers:
+        (seen,) = {(r.mechanism_version, r.bidders[0].expected_payment_micros) for r in responses}
+        assert seen in payments.items()
+
+
+def test_a_request_may_pin_a_version_unless_it_failed_its_gates(server):
+    old, new = two_versions(server, "pin")
+    bundle = make_bundle(name="pin")
+    failed = Bundle.seal(bundle.manifest.model_copy(update={"failures": ("regret",)}), bundle.files)
+    server.models.publish(failed)
+    sent = [request("pin", mechanism_version=version) for version in ("", old, new)]
+    assert [response.mechanism_version for response in batch(server, sent)] == [old, old, new]
+    newest = server.auctions.GetMechanism(pb.GetMechanismRequest(mechanism="pin", newest=True))
+    assert newest.mechanism.failed_gates == ["regret"]
+    pinned = request("pin", mechanism_version=failed.version)
+    with refused("FAILED_PRECONDITION", "failed its gates"):
+        server.auctions.RunAuction(pinned)
+    with pytest.raises(InvalidInputError, match="--force"):
+        invoke(canary, server.models, "pin", failed.version)
+    server.models.promote("pin", failed.version, force=True)
+    assert server.auctions.RunAuction(pinned).mechanism_version == failed.version
+
+
+def test_a_canary_takes_its_share_and_a_retry_agrees(server):
+    old, new = two_versions(server, "split")
+    invoke(canary, server.models, "split", new, "--share", "0.2")
+    wait_for_rollout(server, "split", candidate_version=new, candidate_share=0.2)
+    first = batch(server, [request("split", seed=seed) for seed in range(1000)])
+    assert 150 < sum(response.mechanism_version == new for response in first) < 250
+    first = batch(server, [request("split")] * 200)
+    retried = batch(server, [request("split", seed=response.seed) for response in first])
+    assert [r.mechanism_version for r in retried] == [r.mechanism_version for r in first]
+    invoke(canary, server.models, "split", "--stop")
+    wait_for_rollout(server, "split", current_version=old, candidate_version="")
+
+
+def test_a_shadow_is_measured_but_never_seen(server):
+    old, new = two_versions(server, "dark")
+    invoke(shadow, server.models, "dark", new)
+    wait_for_rollout(server, "dark", shadow_version=new)
+    served = batch(server, [request("dark", seed=seed) for seed in range(50)])
+    assert {response.mechanism_version for response in served} == {old}
+    eventually(lambda: server.metric("pn_auctions_total", version=new, role="shadow") == 50)
+    pinned = batch(server, [request("dark", seed=s, mechanism_version=new) for s in range(50)])
+    for version, role, responses in (old, "served", served), (new, "shadow", pinned):
+        revenue = sum(award.price_micros for response in responses for award in response.awards)
+        assert server.metric("pn_revenue_micros_total", version=version, role=role) == revenue
+    server.models.promote("dark", new)
+    wait_for_rollout(server, "dark", current_version=new, shadow_version="")
+
+
+def force_current(models, name, version):
+    """What a replica sees when the pointer arrives before the files are whole."""
+    rollout = models.rollout(name)
+    rollout.history.append(version)
+    (staged := models.folder(name) / ".staged").write_text(rollout.model_dump_json())
+    staged.replace(models.folder(name) / "current.json")
+
+
+def test_a_truncated_graph_leaves_the_old_version_serving_until_it_is_whole(server):
+    old, new = two_versions(server, "torn")
+    graph = server.models.folder("torn", new) / MECHANISM
+    whole = graph.read_bytes()
+    graph.write_bytes(whole[:1000])
+    force_current(server.models, "torn", new)
+    eventually(lambda: server.metric("pn_load_failures_total", mechanism="torn"))
+    assert server.auctions.RunAuction(request("torn")).mechanism_version == old
+    assert any("truncated or altered" in line["cause"] for line in server.events("not loaded"))
+    graph.write_bytes(whole)
+    wait_for_rollout(server, "torn", current_version=new)
+
+
+@settings(max_examples=25)
+@given(st.data())
+def test_a_broken_bundle_never_replaces_a_working_one(tmp_path_factory, data):
+    models = Models(tmp_path_factory.mktemp("models"))
+    kind = data.draw(st.sampled_from([{"family": "regretnet"}, {"family": "truthful"}]))
+    old = promote(models, **kind)
+    running = Registry(models)
+    new = promote(models, **kind)
+    path = data.draw(st.sampled_from(sorted(models.folder("feed", new).iterdir())))
+    content = bytearray(path.read_bytes())
+    at = int(data.draw(st.floats(0, 1, exclude_max=True)) * len(content))
+    match data.draw(st.sampled_from(["truncate", "alter", "remove", "remove all"])):
+        case "truncate":
+            path.write_bytes(content[:at])
+        case "alter":
+            content[at] ^= 1
+            path.write_bytes(content)
+        case "remove":
+            path.unlink()
+        case _:
+            shutil.rmtree(path.parent)
+    running.refresh()
+    for registry in running, Registry(models):
+        assert registry.current("feed").version == registry.newest("feed").version == old
+
+
+def test_a_bundle_that_loads_but_gives_nan_is_not_served(models):
+    import onnx
+
+    old = models.open("feed")
+    graph = onnx.ModelProto.FromString(old.files[MECHANISM])
+    for tensor in graph.graph.initializer:
+        if tensor.data_type == onnx.TensorProto.DOUBLE:
+            tensor.CopyFrom(onnx.numpy_helper.from_array(np.full(tensor.dims, np.nan), tensor.name))
+    new = Bundle.seal(old.manifest, {**old.files, MECHANISM: graph.SerializeToString()})
+    models.publish(new)
+    models.promote("feed", new.version)
+    assert Registry(models).current("feed").version == old.version
+
+
+@pytest.mark.parametrize("damage", ["pointer", "folder"])
+def test_what_is_serving_outlives_its_folder(models, damage):
+    registry = Registry(models)
+    bundle = registry.current("feed")
+    if damage == "pointer":
+        (models.folder("feed") / "current.json").write_text("{")
+    else:
+        shutil.rmtree(models.root)
+    registry.refresh()
+    assert registry.current("feed") is registry.newest("feed") is bundle
+
+
+def test_an_unpromoted_or_wholly_broken_mechanism_says_so(models):
+    draft = publish(models, name="draft")
+    (models.folder("feed", models.current("feed")) / MANIFEST).write_text("{}")
+    registry = Registry(models)
+    assert registry.newest("draft").version == draft
+    with pytest.raises(NotFoundError, match="no current version"):
+        registry.current("draft")
+    with pytest.raises(NotFoundError, match="no version that loads"):
+        registry.current("feed")
