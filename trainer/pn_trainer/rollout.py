@@ -1,0 +1,79 @@
+"""pn-trainer canary and shadow: trying a version on live traffic before promoting it."""
+
+from pathlib import Path
+
+import click
+
+from pn_common.commands import option
+
+models_option = option(
+    "--models",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="./models",
+    help="The folder of trained mechanisms.",
+)
+
+
+@click.command()
+@click.argument("name")
+@click.argument("version", required=False)
+@models_option
+@option(
+    "--share",
+    type=click.FloatRange(0, 1, min_open=True),
+    default=0.05,
+    help="Its share of the auctions, as a fraction.",
+)
+@click.option("--force", is_flag=True, help="Serve it even if it failed its gates.")
+@click.option("--stop", is_flag=True, help="Give all traffic back to the current version.")
+def canary(
+    name: str, version: str | None, models: Path, share: float, force: bool, stop: bool
+) -> None:
+    """Give a version a share of a mechanism's auctions.
+
+    Auctions are split by seed, so a retry reaches the same version on every replica. The split
+    ends with --stop, or with the next promotion or rollback.
+
+    \b
+    Examples:
+      pn-trainer canary feed 20270102-083000.000-3fa9c1d27b40 --share 0.1
+      pn-trainer canary feed --stop
+    """
+    from pn_core.models import Models
+
+    _check_choice(version, stop)
+    Models(models).split(name, version, share, force=force)
+    if stop:
+        click.echo(f"The current version of {name} answers all of its auctions.")
+    else:
+        click.echo(f"{version} answers {share * 100:g}% of the auctions of {name}.")
+
+
+@click.command()
+@click.argument("name")
+@click.argument("version", required=False)
+@models_option
+@click.option("--stop", is_flag=True, help="Stop the shadow.")
+def shadow(name: str, version: str | None, models: Path, stop: bool) -> None:
+    """Run a version on a mechanism's auctions, for its metrics only.
+
+    Callers never see its results. The server's metrics show them with role="shadow".
+
+    \b
+    Examples:
+      pn-trainer shadow feed 20270102-083000.000-3fa9c1d27b40
+      pn-trainer shadow feed --stop
+    """
+    from pn_core.models import Models
+
+    _check_choice(version, stop)
+    Models(models).shadow(name, version)
+    if stop:
+        click.echo(f"{name} has no shadow.")
+    else:
+        click.echo(f'{version} runs in shadow; compare role="shadow" in pn-server --metrics.')
+
+
+def _check_choice(version: str | None, stop: bool) -> None:
+    if bool(version) == stop:
+        raise click.UsageError("give either a VERSION from pn-trainer list, or --stop")
