@@ -68,8 +68,6 @@ class RegretAudit(_Record):
     worst: float
     under_floor: Estimate
     """The part of the mean that belongs to bidders with a value under a floor."""
-    within_range: Estimate | None = None
-    """The mean when misreports stay inside the trained range and none is withdrawn."""
     best_response_revenue: Estimate
     """Revenue on these auctions when every bidder makes the best bid found for it."""
     truthful_revenue: Estimate

@@ -84,7 +84,7 @@ def random_learner(spec):
 
     class Untrained(Learner):
         strategyproof = spec.family == "truthful"
-        learn = contenders = None
+        learn = contenders = weights = describe = None
         fixed = random_plans(market) if strategyproof else RegretNet(market).double()
         guesser = None if strategyproof else Adversary(market).double()
 
@@ -94,7 +94,7 @@ def random_learner(spec):
         def adversary(self):
             return type(self).guesser
 
-    return Untrained(spec, market)
+    return Untrained(spec, market, fair=False)
 
 
 def random_plans(market, *, one_lot_each=None, fixed_by_slot=False):

@@ -9,11 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from pn_core.spec import Spec
+from pn_trainer.gates import DEFAULT_REGRET_SHARE
 from pn_trainer.market import Auctions, Market
 from pn_trainer.preference.base import Preference
-
-DEFAULT_REGRET_SHARE = 0.0035
-"""The regret budget, as a share of revenue, where the spec gives none."""
 
 Mechanism = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 """Bids [auctions, seats, slots] and floors [auctions, slots], in trained ranges, give the
@@ -49,7 +47,8 @@ class Learner(nn.Module, ABC):
     caution: Tensor
     """The parts of the regret budget and of the allowed failures that training aims for."""
 
-    def __init__(self, spec: Spec, market: Market) -> None:
+    def __init__(self, spec: Spec, market: Market, *, fair: bool) -> None:
+        """`fair` says whether there will be a preference to meet."""
         super().__init__()
         self.spec, self.market = spec, market
         self.register_buffer("caution", torch.tensor([0.7, 0.3]))
@@ -65,6 +64,14 @@ class Learner(nn.Module, ABC):
     @abstractmethod
     def mechanism(self) -> Mechanism:
         """The result, in float64 on the CPU."""
+
+    @abstractmethod
+    def weights(self) -> dict[str, Tensor]:
+        """The result's parameters, for the bundle."""
+
+    @abstractmethod
+    def describe(self) -> list[str]:
+        """How the result decides, in paragraphs of plain words."""
 
     def adversary(self) -> Callable[[Tensor, Tensor], Tensor] | None:
         """Likely misreports [auctions, seats, guesses, slots], in float64 on the CPU."""

@@ -1,5 +1,8 @@
 """Auctions from a bid log or from the server's auction log."""
 
+import zlib
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -24,9 +27,9 @@ class LoggedMarket(Market):
     """Takes logged bids as values. A fifth of the auctions is kept for the audit."""
 
     def __init__(self, spec: Spec, device: torch.device) -> None:
-        rows, counts, floors = _read(spec)
-        order = torch.randperm(len(counts), generator=torch.Generator().manual_seed(spec.seed))
-        held = round(len(order) * _HELD_OUT_SHARE)
+        rows, counts, floors, lots = _read(spec)
+        lots, order = lots.sort(stable=True)
+        held = int((lots < _HELD_OUT_SHARE).sum().clamp(2, len(order) // 2))
         owner = torch.arange(len(counts)).repeat_interleave(counts)
         seen = torch.isin(owner, order[held:])
         valid = (rows >= floors[owner]) & seen.unsqueeze(1)
@@ -66,8 +69,8 @@ class LoggedMarket(Market):
     def tuning(self, count: int) -> Auctions:
         return Auctions(*(each.float() for each in self._gather(self._training[:count])))
 
-    def held_out(self, count: int) -> Auctions:
-        return self._gather(self._held_out[:count])
+    def held_out(self, count: int, at_once: int) -> Iterator[Auctions]:
+        return map(self._gather, self._held_out[:count].split(at_once))
 
     def _gather(self, auctions: Tensor) -> Auctions:
         places = torch.arange(self._width, device=self.device)
@@ -76,8 +79,11 @@ class LoggedMarket(Market):
         return self._seated(self._rows[rows], self._floors[auctions])
 
 
-def _read(spec: Spec) -> tuple[Tensor, Tensor, Tensor]:
-    """In float64 micros: all bidders' rows of bids, how many each auction has, and its floors."""
+def _read(spec: Spec) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """All bidders' rows of bids in micros; then for each auction its rows, floors and a number.
+
+    That number, from 0 to 1, follows from the bids, so an auction stays held out as a log grows.
+    """
     path, slots, named = spec.values.log, spec.auction.slots, spec.auction.bidder_ids
     assert path is not None
     logged = (
@@ -85,10 +91,12 @@ def _read(spec: Spec) -> tuple[Tensor, Tensor, Tensor]:
         if auction_log.is_auction_log(path)
         else read_bid_log(path, spec.values.columns, slots)
     )
-    rows, counts, floors = [], [], []
+    rows, counts, floors, lots = [], [], [], []
     for bids, auction_floors in logged:
         bidders = [bids.get(bidder, {}) for bidder in named or bids]
-        rows += [[float(prices.get(slot, NO_BID)) for slot in slots] for prices in bidders]
+        table = [[float(prices.get(slot, NO_BID)) for slot in slots] for prices in bidders]
+        rows += table
+        lots.append(zlib.crc32(repr(sorted(table)).encode(), spec.seed) / 2**32)
         counts.append(len(bidders))
         floors.append([float(auction_floors.get(slot, 0)) for slot in slots])
     if len(counts) < MIN_AUCTIONS:
@@ -99,4 +107,5 @@ def _read(spec: Spec) -> tuple[Tensor, Tensor, Tensor]:
         torch.tensor(rows, dtype=torch.float64).view(-1, len(slots)),
         torch.tensor(counts),
         torch.tensor(floors, dtype=torch.float64),
+        torch.tensor(lots),
     )

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -61,9 +62,10 @@ class Market(ABC):
         """Up to `count` independent auctions on which to compare mechanisms."""
         return self.sample(count)
 
-    def held_out(self, count: int) -> Auctions:
-        """Up to `count` independent auctions that training never sees."""
-        return self.sample(count)
+    def held_out(self, count: int, at_once: int) -> Iterator[Auctions]:
+        """Up to `count` independent auctions that training never sees, in parts."""
+        for start in range(0, count, at_once):
+            yield self.sample(min(at_once, count - start))
 
     def in_ranges(self, money: Decimal) -> float:
         return float(money) * MICROS_PER_UNIT / self.scale_micros
@@ -76,7 +78,9 @@ class Market(ABC):
         present = (values >= floors.unsqueeze(1)).any(2)
         values = values.where(present.unsqueeze(2), NO_BID)
         if self.auction.bidder_ids is None:
-            order = (present + torch.rand_like(present, dtype=values.dtype)).topk(self.auction.seats)
+            order = (present + torch.rand_like(present, dtype=values.dtype)).topk(
+                self.auction.seats
+            )
             values = values.take_along_dim(order.indices.unsqueeze(2), 1)
         return Auctions(values, floors)
 

@@ -1,0 +1,167 @@
+"""Where a run's preference comes from: stored labels, simulated labellers, both, or a formula."""
+
+import hashlib
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from pn_common.errors import InvalidInputError
+from pn_core.bundle import LABELS, Bundle, Pool
+from pn_core.label_set import LabelSet
+from pn_core.labels.training import StoredLabels, stored_labels
+from pn_core.manifest import LabelUse, PreferenceInfo
+from pn_core.spec import Spec
+from pn_trainer.preference import simulated
+from pn_trainer.preference.base import Preference
+from pn_trainer.preference.fitting import MIN_OF_EACH_VERDICT, Fit, fit_scorer, has_pass_mark
+from pn_trainer.preference.rules import Rules
+
+MIN_ANSWERS = 50
+"""A bundle that rests on fewer fails its gates."""
+ROUNDS = (0.3, 0.14, 0.14, 0.14, 0.14, 0.14)
+"""The share of its answers that a simulation gives before each stage of training."""
+
+
+class Evidence:
+    """The answers so far, and the scorer fitted to them."""
+
+    def __init__(self, spec: Spec, labels_url: str, current: Bundle | None) -> None:
+        self.spec = spec
+        self._stored = _read_store(spec, labels_url, current)
+        uses_rule = spec.preference.rule and "rule" in (spec.preference.sources or ["rule"])
+        self._rules = Rules(spec.preference, spec.auction) if uses_rule else None
+        self.simulates = bool(uses_rule) and not spec.preference.explicit
+        self.simulated: LabelSet | None = None
+        self.fit: Fit | None = None
+
+    @property
+    def exists(self) -> bool:
+        return bool(self._rules or self._stored)
+
+    @property
+    def fingerprints(self) -> NDArray[np.uint64]:
+        return np.sort(self._stored.fingerprints) if self._stored else np.zeros(0, np.uint64)
+
+    @property
+    def digest(self) -> str:
+        """Identifies the stored labels in use."""
+        return hashlib.sha256(self.fingerprints.tobytes()).hexdigest() if self._stored else ""
+
+    @property
+    def labels(self) -> LabelSet | None:
+        stored = self._stored.labels if self._stored else None
+        return stored + self.simulated if stored and self.simulated else stored or self.simulated
+
+    @property
+    def preference(self) -> Preference | None:
+        if self.spec.preference.explicit:
+            return self._rules
+        return self.fit.scorer if self.fit else None
+
+    def ask(self, pool: Pool, round_number: int) -> None:
+        """Have the simulated labellers answer one round of the pool's questions."""
+        assert self._rules is not None
+        due = round(self.spec.preference.labels * sum(ROUNDS[: round_number + 1]))
+        # Past the end of the pool, more labellers answer the same questions.
+        rows = np.arange(due - len(self.simulated or ())) % len(pool.allocations)
+        answers = simulated.verdicts(
+            self._rules, self.spec.preference, pool.allocations[rows], pool.eligible[rows]
+        )
+        self.simulated = self.simulated + answers if self.simulated else answers
+
+    def refit(self) -> None:
+        if labels := self.labels:
+            if not self.simulates:
+                _check_learnable(labels)
+            self.fit = fit_scorer(labels, self.spec.auction, self.spec.preference.strictness)
+
+    def failures(self) -> list[str]:
+        """Why these labels cannot vouch for a mechanism."""
+        labels = self.labels
+        if labels is None or self.fit is None:
+            return []
+        answers = int((labels.votes_for + labels.votes_against)[~self.fit.careless].sum())
+        if answers < MIN_ANSWERS:
+            return [f"too few labels: {answers} answers, and it needs {MIN_ANSWERS} or more"]
+        if not labels.votes_for.any():
+            return ["the labels are all alike: nothing was called fair"]
+        if not self.fit.informative:
+            return ["the scorer predicts held-out answers no better than chance; collect more"]
+        return []
+
+    def info(self) -> PreferenceInfo | None:
+        labels, fit, given = self.labels, self.fit, self.spec.preference
+        if given.explicit:
+            pass_mark = f"the formula of the rule {' and '.join(given.mixture)}, with no labels"
+            return PreferenceInfo(basis="slot", pass_mark=pass_mark, labels=LabelUse())
+        if labels is None or fit is None:
+            return None
+        used = labels[~fit.careless]
+        votes = used.votes_for + used.votes_against
+        left_out = dict(self._stored.left_out) if self._stored else {}
+        if fit.careless.any():
+            left_out["labeller's answers look random"] = int(fit.careless.sum())
+        simulated_count = len(self.simulated or ())
+        use = LabelUse(
+            stored=len(used) - simulated_count,
+            simulated=simulated_count,
+            verdict_votes=int(votes[~used.is_comparison].sum()),
+            comparison_votes=int(votes[used.is_comparison].sum()),
+            labellers=len(set(used.labeller.tolist()) - {-1}),
+            careless_labellers=len(set(labels.labeller[fit.careless].tolist())),
+            left_out=left_out,
+            digest=self.digest,
+            agreement=fit.agreement,
+            held_out_accuracy=fit.held_out_accuracy,
+        )
+        pass_mark = (
+            'verdicts: more likely to be called "fair" than not'
+            if has_pass_mark(labels) or not labels.is_comparison.any()
+            else f"comparisons: outscoring {given.strictness:.0%} of the compared allocations"
+        )
+        basis = "bidder" if fit.scorer.bidder_basis else "slot"
+        return PreferenceInfo(basis=basis, pass_mark=pass_mark, labels=use)
+
+
+def _read_store(spec: Spec, url: str, current: Bundle | None) -> StoredLabels | None:
+    sources = spec.preference.sources
+    if sources is not None and "store" not in sources:
+        return None
+    stored = stored_labels(url, spec.name, spec.auction)
+    if current is not None and LABELS in current.files:
+        used = safetensors.numpy.load(current.files[LABELS])["fingerprints"]
+        if vanished := int((~np.isin(used, stored.known)).sum()):
+            where = "are not in the label store" if stored.store_exists else "have no label store"
+            raise InvalidInputError(
+                f"{vanished:,} of the {len(used):,} labels that {spec.name} {current.version} "
+                f"learned from {where}, and were not deleted. Point --labels at the store that "
+                "holds them, or import them again"
+            )
+    if not stored.labels and stored.left_out and not spec.preference.rule:
+        reasons = "; ".join(f"{count:,}: {why}" for why, count in stored.left_out.items())
+        raise InvalidInputError(f"none of the stored labels of {spec.name} can be used ({reasons})")
+    if not stored.labels:
+        if sources == ("store",):
+            raise InvalidInputError(f'sources is "store", but it has no labels for {spec.name}')
+        return None
+    if spec.preference.rule and sources is None:
+        raise InvalidInputError(
+            f"{spec.name} has both a rule and {len(stored.labels):,} stored labels. Say which to "
+            'learn from: set preference.sources to ["store"], ["rule"] or ["rule", "store"], or '
+            "give retrain --sources"
+        )
+    return stored
+
+
+def _check_learnable(labels: LabelSet) -> None:
+    if labels.is_comparison.any() or has_pass_mark(labels):
+        return
+    fair, unfair = int(labels.votes_for.sum()), int(labels.votes_against.sum())
+    problem = "too few labels" if fair + unfair < MIN_ANSWERS else "the labels are nearly all alike"
+    if fair + unfair >= MIN_ANSWERS and not (fair and unfair):
+        problem = "the labels are all alike"
+    raise InvalidInputError(
+        f'{problem}: {fair:,} "fair" and {unfair:,} "unfair". Learning needs {MIN_ANSWERS} '
+        f"answers, with {MIN_OF_EACH_VERDICT} or more of each; collect more with pn-client survey"
+    )

@@ -1,0 +1,63 @@
+"""The misreports that RegretNet trains against: quick ones, where the audit's are thorough."""
+
+import torch
+from torch import Tensor
+
+from pn_core.arrays import NO_BID
+from pn_trainer.learner import Mechanism
+from pn_trainer.market import Auctions, Market
+from pn_trainer.tensors import one_hot
+
+
+class Liars:
+    """One bidder in each auction, free to misreport. Reports are [auctions, reports, slots]."""
+
+    def __init__(self, auctions: Auctions, market: Market) -> None:
+        self.auctions, self.market = auctions, market
+        present = auctions.eligible.any(2)
+        self.rivals = present.sum(1)
+        """How many bidders this one stands for."""
+        self.rows = torch.arange(len(present), device=market.device)
+        self.seat = (present + torch.rand_like(auctions.values[..., 0])).argmax(1)
+        self.values = auctions.values[self.rows, self.seat].unsqueeze(1)
+        self.floors = auctions.floors.unsqueeze(1)
+        self._own = one_hot(self.seat, market.auction.seats)[:, None, :, None]
+
+    def profiles(self, reports: Tensor) -> Auctions:
+        bids = reports.unsqueeze(2).where(self._own, self.auctions.values.unsqueeze(1))
+        return Auctions(bids.flatten(0, 1), self.floors.expand_as(reports).flatten(0, 1))
+
+    def utility_of(self, allocation: Tensor, premiums: Tensor) -> Tensor:
+        """[auctions, reports], from a mechanism's answer to `profiles`."""
+        count = len(self.rows)
+        shares = allocation.unflatten(0, (count, -1))[self.rows, :, self.seat]
+        paid = premiums.unflatten(0, (count, -1))[self.rows, :, self.seat]
+        return (shares * (self.values - self.floors)) @ self.market.slot_weights - paid
+
+    def utility(self, mechanism: Mechanism, reports: Tensor) -> Tensor:
+        return self.utility_of(*mechanism(*self.profiles(reports)))
+
+    def random_reports(self) -> Tensor:
+        """Anywhere from 0 up, in range, shaded, at a corner, one slot moved, one slot withdrawn."""
+        values, floors = torch.maximum(self.values, self.floors), self.floors
+        low, high = (end[self.seat].view(-1, 1, 1) for end in (self.market.low, self.market.high))
+        chances = torch.rand(4, *values.shape, device=values.device)
+        anywhere = torch.lerp(floors, torch.maximum(high, floors), chances[0])
+        corner = floors.where(chances[1] < 0.3, high.where(chances[1] > 0.7, values))
+        one_slot = chances[2] == chances[2].amax(2, keepdim=True)
+        reports = [
+            anywhere,
+            torch.lerp(low, high, chances[3]),
+            torch.lerp(floors, values, 1.2 * chances[3][..., :1]),
+            corner,
+            anywhere.where(one_slot, values),
+            values.masked_fill(one_slot | (chances[1] < 0.1), NO_BID),
+        ]
+        return torch.cat(reports, 1).where(self.values >= 0, NO_BID)
+
+    def moved(self, reports: Tensor, by: Tensor) -> Tensor:
+        """Reports after a step, which neither withdraws a bid nor adds one."""
+        return torch.maximum(reports + by, self.floors).where(reports >= self.floors, NO_BID)
+
+    def best(self, reports: Tensor, utilities: Tensor) -> Tensor:
+        return reports[self.rows, utilities.argmax(1)].unsqueeze(1)

@@ -1,0 +1,199 @@
+"""One training run: learn in stages, export, audit, and repair what the audit finds."""
+
+import copy
+import dataclasses
+import hashlib
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
+from importlib.metadata import version
+
+import safetensors.numpy
+import safetensors.torch
+import torch
+from rich.progress import Progress as ProgressBars
+
+from pn_common.errors import BrokenBundleError, InvalidInputError, NotFoundError
+from pn_common.money import MICROS_PER_UNIT
+from pn_core import bundle as files
+from pn_core.bundle import Bundle, Pool
+from pn_core.manifest import Manifest
+from pn_core.models import Models
+from pn_core.spec import Spec
+from pn_trainer.audit import AUCTIONS, Audited, audit_bundle, searched_auctions
+from pn_trainer.checkpoint import Checkpoint, contiguous
+from pn_trainer.families import FAMILIES
+from pn_trainer.gates import failed_gates, regret_budget
+from pn_trainer.graphs import export_graphs
+from pn_trainer.learner import Progress, Stage
+from pn_trainer.logged_market import open_market
+from pn_trainer.preference.evidence import ROUNDS, Evidence
+from pn_trainer.preference.pool import build_pool
+from pn_trainer.record import RECORD, Record, StageRecord, calibration
+
+STAGES = len(ROUNDS) + 1
+_REPAIRS = 2
+"""Further stages, each more cautious, for a mechanism that misses a gate in its audit."""
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "cuda" and not torch.cuda.is_available():
+        cause = "finds no GPU" if torch.version.cuda else "is a build without CUDA"
+        raise InvalidInputError(f"--device cuda cannot be used: torch {cause}; use --device cpu")
+    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def train(
+    spec: Spec, models: Models, labels_url: str, device: torch.device, bars: ProgressBars
+) -> Bundle:
+    """Train and store a new version, without promoting it. Its manifest lists any failed gates."""
+    # These tensors are too small for a thread pool to repay its synchronisation.
+    torch.set_num_threads(1)
+    return _Run(spec, models, labels_url, device, bars).complete()
+
+
+class _Run:
+    def __init__(
+        self, spec: Spec, models: Models, labels_url: str, device: torch.device, bars: ProgressBars
+    ) -> None:
+        self.spec, self.models, self.device, self.bars = spec, models, device, bars
+        self.evidence = Evidence(spec, labels_url, _newest_promoted(models, spec.name))
+        self._seed("start")
+        self.market = open_market(spec, device)
+        self.learner = FAMILIES[spec.family](spec, self.market, fair=self.evidence.exists)
+        self.learner.to(device)
+        self.history: list[Progress] = []
+        log = spec.values.log and (spec.values.log.stat().st_size, spec.values.log.stat().st_mtime)
+        inputs = f"{spec.model_dump_json()} {self.evidence.digest} {log} {version('preferencenet')}"
+        key = hashlib.sha256(inputs.encode()).hexdigest()[:16]
+        self.checkpoint = models.folder(spec.name) / f".checkpoint-{key}.safetensors"
+
+    def complete(self) -> Bundle:
+        if not self.evidence.exists:
+            self._say(
+                "There is no rule and there are no stored labels: training for revenue alone."
+            )
+        if saved := Checkpoint.load(self.checkpoint):
+            self.learner.load_state_dict(saved.learner)
+            self.evidence.simulated, self.history = saved.simulated, saved.history
+            self._say(f"Resuming from the checkpoint after stage {len(self.history)}.")
+        self._refit()
+        advance = self._bar("Training", STAGES, done=min(len(self.history), STAGES))
+        while len(self.history) < STAGES:
+            self._stage(advance)
+        bundle = self._export()
+        while len(self.history) < STAGES + _REPAIRS and self._be_more_cautious(bundle.manifest):
+            self._stage(self._bar("Tightening", 1))
+            bundle = self._export()
+        self.models.publish(bundle)
+        self.checkpoint.unlink(missing_ok=True)
+        return bundle
+
+    def _stage(self, advance: Callable[[float], None]) -> None:
+        number = len(self.history)
+        if self.evidence.simulates and number < len(ROUNDS):
+            self.evidence.ask(self._pool(), number)
+            self._refit()
+        self._seed("stage", number)
+        preference = self.evidence.preference
+        if isinstance(preference, torch.nn.Module):
+            preference = copy.deepcopy(preference)
+            preference.to(self.device)
+        self.history.append(self.learner.learn(Stage(number, STAGES, preference), advance))
+        state = self.learner.state_dict()
+        Checkpoint(state, self.evidence.simulated, self.history).save(self.checkpoint)
+
+    def _refit(self) -> None:
+        self._seed("fit", len(self.evidence.labels or ()))
+        self.evidence.refit()
+
+    def _pool(self) -> Pool:
+        self._seed("pool", len(self.history))
+        scorer = self.evidence.fit.scorer if self.evidence.fit else None
+        return build_pool(self.market, self.learner.contenders(), scorer)
+
+    def _export(self) -> Bundle:
+        advance = self._bar("Exporting and auditing", 1)
+        content = export_graphs(self.learner, self.evidence.preference)
+        manifest = Manifest(
+            created_at=datetime.now(UTC),
+            spec=self.spec,
+            strategyproof=self.learner.strategyproof,
+            conditions=self.market.conditions,
+            preference=self.evidence.info(),
+        )
+        draft = Bundle.seal(manifest, content)
+        self._seed("audit", len(self.history))
+        searched = searched_auctions(draft, spot_check=True)
+        audited = audit_bundle(
+            draft, self.market, auctions=AUCTIONS, searched=searched, advance=advance
+        )
+        advance(1)
+        failures = (
+            *self.evidence.failures(),
+            *failed_gates(self.spec.training, audited.audit),
+            *self.models.losses(manifest),
+        )
+        update = {"audit": audited.audit, "failures": failures, "created_at": datetime.now(UTC)}
+        return Bundle.seal(manifest.model_copy(update=update), content | self._documents(audited))
+
+    def _documents(self, audited: Audited) -> dict[str, bytes]:
+        """The files of a bundle other than its graphs."""
+        weights, fit, labels = self.learner.weights(), self.evidence.fit, self.evidence.labels
+        if fit is not None:
+            weights |= fit.scorer.state_dict(prefix="scorer.")
+        unit = self.market.scale_micros / MICROS_PER_UNIT
+        record = Record(
+            stages=[
+                StageRecord(revenue=each.revenue * unit, regret=each.regret * unit, pca=each.pca)
+                for each in self.history
+            ],
+            regrets=audited.regrets.tolist(),
+            calibration=calibration(labels, fit.predictions) if labels and fit else [],
+            description=self.learner.describe(),
+        )
+        return {
+            files.WEIGHTS: safetensors.torch.save(contiguous(weights)),
+            files.POOL: safetensors.numpy.save(dataclasses.asdict(self._pool())),
+            files.LABELS: safetensors.numpy.save({"fingerprints": self.evidence.fingerprints}),
+            RECORD: record.model_dump_json().encode(),
+        }
+
+    def _be_more_cautious(self, manifest: Manifest) -> bool:
+        """Aim lower where the audit found too much regret or unfairness, and say if it did."""
+        audit, gates = manifest.audit, self.spec.training
+        assert audit is not None
+        if self.evidence.failures() or audit.share_sold.value < gates.min_sold:
+            return False
+        # One standard error of room, so that another audit is likely to agree.
+        regret, budget = (
+            audit.regret.mean.value + audit.regret.mean.error,
+            regret_budget(gates, audit),
+        )
+        too_unfair = audit.scorer_pca is not None and audit.scorer_pca.value < gates.min_pca
+        if regret > budget:
+            self.learner.caution[0] *= max(0.85 * budget / regret, 0.2)
+        if too_unfair:
+            self.learner.caution[1] *= 0.3
+        return regret > budget or too_unfair
+
+    def _seed(self, *purpose: object) -> None:
+        """Each step seeds itself, so a resumed run ends as an unbroken one would."""
+        key = hashlib.sha256(repr((self.spec.seed, self.evidence.digest, purpose)).encode())
+        torch.manual_seed(int.from_bytes(key.digest()[:7]))
+
+    def _bar(self, title: str, total: float, done: float = 0) -> Callable[[float], None]:
+        return partial(self.bars.advance, self.bars.add_task(title, total=total, completed=done))
+
+    def _say(self, message: str) -> None:
+        self.bars.console.print(message, markup=False, highlight=False, soft_wrap=True)
+
+
+def _newest_promoted(models: Models, name: str) -> Bundle | None:
+    """The version that serves: the current one or, if it is broken, the one before."""
+    for promoted in reversed(models.rollout(name).history):
+        try:
+            return models.open(name, promoted)
+        except (BrokenBundleError, NotFoundError):
+            continue
+    return None

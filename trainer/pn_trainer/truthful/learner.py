@@ -1,0 +1,121 @@
+"""Trains several truthful designs side by side, and drops the weaker ones as it goes."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from pn_core.spec import Spec
+from pn_trainer.learner import Learner, Mechanism, Progress, Stage
+from pn_trainer.market import Market
+from pn_trainer.preference.base import Preference
+from pn_trainer.truthful.description import describe
+from pn_trainer.truthful.design import Design
+from pn_trainer.truthful.objective import Trial, objective, trial
+from pn_trainer.truthful.shapes import starting_shapes
+
+_STEPS = 60
+"""For each design and stage. The stages that have few designs left take more."""
+_WIDE_TILT, _NARROW_TILT = 0.15, 0.02
+"""How far apart the outcomes that share a gradient may be, in standard deviations of a value."""
+
+
+class TruthfulLearner(Learner):
+    strategyproof = True
+    merits: Tensor
+    """[designs]: revenue less the price of breaking the gates."""
+    prices: Tensor
+    """[designs, 2]: the logarithms of the multipliers on unfairness and on regret."""
+
+    def __init__(self, spec: Spec, market: Market, *, fair: bool) -> None:
+        super().__init__(spec, market, fair=fair)
+        shapes = starting_shapes(market, with_preference=fair)
+        # The first design is never trained, so the result is no worse than the simple auction.
+        self.designs = [Design(shape, market) for shape in [shapes[0], *shapes]]
+        self.registered = nn.ModuleList(self.designs)
+        self.register_buffer("merits", torch.zeros(len(self.designs)))
+        self.register_buffer("prices", torch.zeros(len(self.designs), 2))
+
+    def learn(self, stage: Stage, advance: Callable[[float], None]) -> Progress:
+        left = max(0, stage.count - 1 - stage.number)
+        racing = (self.merits[1:].argsort(descending=True, stable=True) + 1).tolist()
+        if stage.number > 1:
+            racing = racing[: 1 + (left + 1) // 2 + (left > 3)]
+        for index in racing:
+            steps = _STEPS * self.spec.training.effort * (2.5 if len(racing) <= 2 else 1)
+            self._train(index, stage, max(2, round(steps)))
+            advance(1 / len(racing))
+        return self._rank([0, *sorted(racing)], stage.preference, 2048 if left else 16384)
+
+    def contenders(self) -> list[Mechanism]:
+        order = self.merits.argsort(descending=True, stable=True).tolist()
+        return [self.designs[index].plans() for index in order if self.merits[index].isfinite()]
+
+    @property
+    def best(self) -> Design:
+        return self.designs[int(self.merits.argmax())]
+
+    def mechanism(self) -> Mechanism:
+        return self.best.plans(exact=True)
+
+    def weights(self) -> dict[str, Tensor]:
+        plans = vars(self.best.plans(exact=True))
+        return {f"plans.{name}": torch.as_tensor(t) for name, t in plans.items() if t is not None}
+
+    def describe(self) -> list[str]:
+        return describe(self.best.shape.name, self.best.plans(), self.market)
+
+    def _train(self, index: int, stage: Stage, steps: int) -> None:
+        design, market = self.designs[index], self.market
+        optimizer = torch.optim.Adam(design.parameter_groups(), betas=(0.8, 0.95), fused=True)
+
+        def pace(step: int) -> float:
+            # Each stage ends slowly, so that its designs are compared once they have settled.
+            within = min(1, (step + 1) / 4) * min(1, 2.1 - 2 * step / steps)
+            return float(within * 0.08 ** (stage.progress(step, steps) ** 2))
+
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, pace)
+        batch = min(max(2**18 // design.reserves.numel(), 256), 1024)
+        prices = self.prices[index]
+        for step in range(steps):
+            width = _WIDE_TILT * (_NARROW_TILT / _WIDE_TILT) ** stage.progress(step, steps)
+            tilt = width * market.spread / max(market.mean, market.spread)
+            result = objective(design.plans(), market.sample(batch), market, stage.preference, tilt)
+            revenue = result.revenue.detach().clamp(min=0.1 * market.mean)
+            unfairness_price, regret_price = prices.exp()
+            loss = revenue * unfairness_price * result.unfairness - result.revenue
+            optimizer.zero_grad()
+            (loss + regret_price * result.regret).backward()
+            optimizer.step()
+            schedule.step()
+            with torch.no_grad():
+                design.reserves.clamp_(min=0)
+                measured = torch.stack([result.failures, result.regret])
+                targets = torch.stack([self.failure_target, self.regret_target(revenue)])
+                prices += 0.03 * (measured / targets - 1).clamp(max=2)
+                prices.clamp_(prices.new_tensor([-0.5, -2]), prices.new_tensor([2.5, 4]))
+
+    def _rank(self, indices: list[int], preference: Preference | None, count: int) -> Progress:
+        auctions = self.market.tuning(count)
+        self.merits.fill_(-torch.inf)
+        leading: tuple[Tensor, Trial] | None = None
+        for index in indices:
+            with torch.no_grad():
+                result = trial(self.designs[index].plans(), auctions, self.market, preference)
+            merit = self._merit(result)
+            # A design must beat the simpler ones by more than chance.
+            doubt = 0.0 if leading is None else (merit - leading[0]).std() / len(merit) ** 0.5
+            self.merits[index] = merit.mean() - 2 * doubt
+            if index == int(self.merits.argmax()):
+                leading = merit, result
+        assert leading is not None
+        revenue, failures, regret = (float(each.mean()) for each in leading[1])
+        return Progress(revenue, regret, 1 - failures)
+
+    def _merit(self, result: Trial) -> Tensor:
+        """[auctions]: revenue, discounted for how far the design is from passing the gates."""
+        revenue, failures, regret = (each.mean() for each in result)
+        too_unfair = (failures - 2 * self.failure_target).relu()
+        too_much_regret = (regret - 1.3 * self.regret_target(revenue)).relu()
+        discount = (1 - failures) / (1 + 20 * too_unfair)
+        return result.revenues * discount - 20 * too_much_regret

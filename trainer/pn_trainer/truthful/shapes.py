@@ -1,0 +1,121 @@
+"""The shapes that truthful designs start from. Local optima are the main risk, so several compete.
+
+They depend on the auction's size and values alone, never on what the preference is.
+"""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pn_trainer.baselines import by_slot, tuned_reserves
+from pn_trainer.market import Market
+from pn_trainer.truthful.design import Shape
+
+_MAX_OFFERS = 4096
+"""Seats times plans times lots, which is what an auction costs to train on and to serve."""
+
+
+def starting_shapes(market: Market, *, with_preference: bool) -> list[Shape]:
+    """From the simplest on. The first is the best simple auction."""
+    shapes = _unit_demand if market.auction.demand == "unit" else _additive
+    return [by_slot(market, tuned_reserves(market)), *shapes(market, with_preference)]
+
+
+def _additive(market: Market, with_preference: bool) -> Iterator[Shape]:
+    seats, slots = market.auction.seats, len(market.auction.slots)
+    whole, each_slot = torch.ones(1, 1, slots), torch.eye(slots).unsqueeze(0)
+    if slots > 1:
+        yield _priced("all slots as one lot", whole, market)
+    if slots > 1 and (2**seats - 1) * seats * slots <= _MAX_OFFERS:
+        # A plan for each set of bidders, with a boost that falls as it grows, is an entry fee.
+        admitted = _subsets(seats).T
+        lots = each_slot.expand(admitted.shape[1], -1, -1)
+        shape = _priced("entry fees", lots, market, admitted=admitted)
+        fee = 0.45 * market.mean / seats**1.5
+        yield dataclasses.replace(
+            shape, reserves=0.4 * shape.reserves, boosts=-fee * admitted.sum(0).float()
+        )
+    if not with_preference:
+        return
+    on_sale = _subsets(slots).float() if slots <= 4 else torch.ones(1, slots)
+    yield _shared("a share for all, the rest by slot", on_sale.diag_embed(), market, by_slot=True)
+    if slots > 1:
+        yield _shared("a share for all, the rest as one lot", whole, market, by_slot=False)
+    if seats > 1:
+        places = torch.linspace(1.3, 1, min(seats, 3)).view(1, -1, 1)
+        ranked = (places / places.sum()).expand(-1, -1, slots)
+        yield _priced("a lot for each of the top bidders", ranked, market, one_lot_each=True)
+    yield _menu(market)
+
+
+def _unit_demand(market: Market, with_preference: bool) -> Iterator[Shape]:
+    seats, slots = market.auction.seats, len(market.auction.slots)
+    winners = min(seats, slots)
+    if slots > 1 and (with_preference or seats <= 2):
+        even = torch.full((1, winners, slots), 1 / slots)
+        yield _priced("even lots", even, market, one_lot_each=True)
+        plans = min(12, _MAX_OFFERS // (4 * seats * winners**2))
+        if plans > 1:
+            # Each plan offers lots that lean to a few slots of its own choosing.
+            favoured = torch.rand(plans, 1, slots).argsort(2).argsort(2)
+            leaning = (favoured == torch.arange(winners).unsqueeze(1)).float()
+            on_sale = leaning.amax(1, keepdim=True).expand_as(leaning)
+            lots = torch.lerp(on_sale / winners, leaning, 0.4 if winners > 1 else 1.0)
+            lots[0] = even[0]
+            yield _priced("leaning lots", lots, market, one_lot_each=True)
+    if with_preference and slots < seats <= 16:
+        lots = torch.full((1, seats, slots), 1 / seats)
+        shape = _priced("a lot for everybody", lots, market, one_lot_each=True)
+        yield dataclasses.replace(shape, reserves=0.95 * shape.reserves)
+
+
+def _subsets(size: int) -> Tensor:
+    """[2**size - 1, size] booleans: every non-empty subset, the whole set first."""
+    return (torch.arange(2**size - 1, 0, -1).unsqueeze(1) >> torch.arange(size)) % 2 == 1
+
+
+def _priced(name: str, lots: Tensor, market: Market, **settings: Any) -> Shape:
+    """A shape whose reserves are each seat's monopoly price for each lot."""
+    values = market.sample(1000).values.cpu().clamp(max=1)
+    weighted = (lots * market.slot_weights.cpu()).flatten(0, 1)
+    worth = values.relu() @ (weighted / weighted.sum(1, keepdim=True).clamp(min=1e-9)).T
+    if market.auction.bidder_ids is None:
+        worth = worth.flatten(0, 1)[:4000].unsqueeze(1)
+    prices = worth.sort(0, descending=True).values
+    best = (prices * torch.arange(1, len(prices) + 1).view(-1, 1, 1)).argmax(0, keepdim=True)
+    reserves = prices.gather(0, best)[0].expand(market.auction.seats, -1)
+    return Shape(
+        name, lots, reserves.unflatten(1, lots.shape[:2]), torch.zeros(len(lots)), **settings
+    )
+
+
+def _shared(name: str, lots: Tensor, market: Market, *, by_slot: bool) -> Shape:
+    """Half of what is on sale goes to all bidders alike, if their bids together are high enough."""
+    seats = market.auction.seats
+    return Shape(
+        name,
+        lots / 2,
+        reserves=torch.full((seats, *lots.shape[:2]), 0.02 * market.mean),
+        boosts=torch.full((len(lots),), -0.9 * market.mean),
+        fixed=lots.sum(1, keepdim=True).expand(-1, seats, -1) / (2 * seats),
+        fixed_by_slot=by_slot,
+    )
+
+
+def _menu(market: Market) -> Shape:
+    """A lottery menu (Curry, Sandholm and Dickerson 2023), which can fit any preference."""
+    seats, slots = market.auction.seats, len(market.auction.slots)
+    plans = min(64, 16 * market.cells, _MAX_OFFERS // (2 * seats))
+    logits = torch.randn(plans, seats, 1) + torch.randn(plans, seats, slots) * torch.rand(
+        plans, 1, 1
+    )
+    return Shape(
+        "a menu of allocations",
+        lots=torch.zeros(plans, 1, slots),
+        reserves=torch.zeros(seats, plans, 1),
+        boosts=torch.full((plans,), -0.9 * market.mean),
+        fixed=(1.5 * logits).softmax(1),
+    )
