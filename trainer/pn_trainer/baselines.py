@@ -70,8 +70,7 @@ def baseline_revenues(market: Market, auctions: Auctions, reserves: Tensor) -> d
     auctions = Auctions(*(each.float() for each in auctions))
 
     def earned(plans: Mechanism) -> Tensor:
-        parts = torch.arange(len(auctions.values)).split(max(64, 2**16 // market.cells))
-        batches = (auctions.take(part) for part in parts)
+        batches = auctions.split(max(64, 2**16 // market.cells))
         return torch.cat([revenues(market, batch, *plans(*batch)) for batch in batches])
 
     return {

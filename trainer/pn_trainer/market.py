@@ -30,8 +30,8 @@ class Auctions(NamedTuple):
     def eligible(self) -> Tensor:
         return self.values >= self.floors.unsqueeze(1)
 
-    def take(self, rows: slice | Tensor) -> "Auctions":
-        return Auctions(self.values[rows], self.floors[rows])
+    def split(self, size: int) -> list["Auctions"]:
+        return list(map(Auctions, self.values.split(size), self.floors.split(size)))
 
 
 class Market(ABC):

@@ -1,23 +1,41 @@
-"""Tensor operations that several mechanisms share, written so that they export to ONNX."""
+"""Tensor operations that several mechanisms share, written so that they export to ONNX.
+
+Inside a mechanism or scorer, the auctions are the last axis. The other axes are short, and both
+torch and ONNX Runtime are several times as fast when the innermost one is long.
+"""
 
 import torch
 from torch import Tensor
 
 
-def one_hot(index: Tensor, size: int) -> Tensor:
-    """Booleans with a new axis 1 of length `size`, true at `index`."""
-    positions = torch.arange(size, device=index.device)
-    return index.unsqueeze(1) == positions.view(size, *[1] * (index.dim() - 1))
+def auctions_last(table: Tensor) -> Tensor:
+    return table.movedim(0, -1).contiguous()
 
 
-def leader(scores: Tensor) -> Tensor:
-    """Booleans like `scores`, true at the first maximum along axis 1."""
-    return one_hot(scores.max(1).indices, scores.shape[1])
+def auctions_first(table: Tensor) -> Tensor:
+    return table.movedim(-1, 0)
+
+
+def indicator(condition: Tensor, like: Tensor) -> Tensor:
+    """Booleans as the zeros and ones of another tensor's type."""
+    return condition.to(like.dtype)
+
+
+def leader(scores: Tensor, best: Tensor) -> Tensor:
+    """Zeros, with a 1 at the first place along axis 0 that reaches `best`. None exceeds it."""
+    # Arithmetic throughout: neither runtime vectorises argmax, nor torch its comparisons.
+    reaches = (scores.detach() - best.detach()).sign() + 1
+    size = scores.shape[0]
+    if size == 1:
+        return reaches
+    rank = torch.arange(size, 0, -1, dtype=scores.dtype, device=scores.device)
+    ranked = reaches * rank.view(size, *[1] * (scores.dim() - 1))
+    return (ranked - (ranked.amax(0) - 1).relu()).relu()
 
 
 def best_rival(scores: Tensor) -> Tensor:
-    """For each entry along axis 1, the highest of the others, or 0. Scores are not negative."""
-    leads = leader(scores).to(scores.dtype)
-    first = scores.amax(1, keepdim=True)
-    second = (scores * (1 - leads)).amax(1, keepdim=True)
+    """For each entry along axis 0, the highest of the others, or 0. Scores are not negative."""
+    first = scores.amax(0)
+    leads = leader(scores, first)
+    second = (scores - scores * leads).amax(0)
     return first - leads * (first - second)

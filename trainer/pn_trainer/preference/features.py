@@ -7,6 +7,8 @@ their means. These are pooled by mean, maximum and minimum over slots and over b
 import torch
 from torch import Tensor
 
+from pn_trainer.tensors import auctions_last, indicator
+
 _LEAST_SHARE = 1e-7
 _RESOLUTION = (0.03, 0.03, 0.03, 0.03, 0.03, 0.001, 0.001)
 """Added to each cell statistic before its logarithm: smaller differences do not count."""
@@ -14,56 +16,52 @@ _RESOLUTION = (0.03, 0.03, 0.03, 0.03, 0.03, 0.001, 0.001)
 
 def describe(
     allocation: Tensor, eligible: Tensor, *, bidder_basis: bool, named: bool
-) -> tuple[Tensor, Tensor]:
-    """Two [auctions, features]: those that treat all slots and bidders alike, and the others."""
+) -> tuple[list[Tensor], list[Tensor]]:
+    """Positive [features, auctions]: those that treat slots and bidders alike, and the others."""
+    allocation, eligible = auctions_last(allocation), auctions_last(eligible)
     if bidder_basis:
-        received = allocation.sum(2, keepdim=True)
+        received = allocation.sum(1, keepdim=True)
         allocation = allocation / received.clamp(min=_LEAST_SHARE)
         # A bidder with no impressions has no shares of them.
-        eligible = eligible * (received > 0).to(eligible.dtype)
-    active = eligible.amax(2, keepdim=True)
-    bidders = active.sum(1, keepdim=True).clamp(min=1)
-    rivals = eligible.sum(1, keepdim=True).clamp(min=1)
+        eligible = eligible * indicator(received > 0, eligible)
+    active = eligible.amax(1, keepdim=True)
+    bidders = active.sum(0).clamp(min=1)
+    rivals = eligible.sum(0).clamp(min=1)
 
     # Shares are in even splits, so that one scale fits any number of bidders.
-    share = allocation * bidders
-    row_mean = share.mean(2, keepdim=True)
-    column_mean = share.sum(1, keepdim=True) / rivals
-    of_row = (share + _LEAST_SHARE) / (row_mean + _LEAST_SHARE)
-    of_column = ((share + _LEAST_SHARE) / (column_mean + _LEAST_SHARE) - 1) * eligible
+    share = allocation * bidders + _LEAST_SHARE
+    row_mean = share.mean(1, keepdim=True)
+    column_mean = (share * eligible).sum(0).clamp(min=_LEAST_SHARE) / rivals
+    of_row = share / row_mean
+    over_column = (share / column_mean - 1) * eligible
     statistics = [
         share,
         of_row,
-        of_column + 1,
+        over_column + 1,
         (share - row_mean).abs(),
-        (share - column_mean).abs() * eligible,
-        (of_row - 1).square(),
-        of_column.square(),
+        over_column.abs() * column_mean,
+        (of_row - 1) * (of_row - 1),
+        over_column * over_column,
     ]
-    cells = torch.stack(statistics, 3) + allocation.new_tensor(_RESOLUTION)
+    cells = torch.stack(statistics, 2) + allocation.new_tensor(_RESOLUTION).unsqueeze(1)
 
-    def over_bidders(values: Tensor, counted: Tensor, count: Tensor) -> Tensor:
+    def over_bidders(values: Tensor, counted: Tensor) -> Tensor:
         kept = values * counted
-        least = (values + 1e6 * (1 - counted)).amin(1)
-        highest = kept.amax(1)
-        return torch.cat([kept.sum(1) / count, highest, torch.minimum(least, highest)], -1)
+        highest = kept.amax(0)
+        least = (kept + (1 - counted) * highest).amin(0)
+        return torch.cat([kept.sum(0) / bidders, highest, least], -2)
 
-    def over_slots(values: Tensor, axis: int) -> Tensor:
-        return torch.cat([values.mean(axis), values.amax(axis), values.amin(axis)], -1)
+    def over_slots(values: Tensor) -> Tensor:
+        return torch.cat([values.sum(-3) / values.shape[-3], values.amax(-3), values.amin(-3)], -2)
 
-    rows = over_slots(cells, 2)
-    columns = over_bidders(cells, active.unsqueeze(3), bidders)
-    shared = [
-        over_bidders(rows, active, bidders.squeeze(1)),
-        over_slots(columns, 1),
-        bidders.flatten(1),
-        rivals.flatten(1).amin(1, keepdim=True),
-    ]
-    particular = [columns.flatten(1)]
+    # With no bidder at all, the first seat stands in, so that every statistic is positive.
+    first = indicator(torch.arange(active.shape[0], device=active.device) == 0, active).view(
+        -1, 1, 1
+    )
+    counted = active + first * (1 - active.amax(0))
+    rows, columns = over_slots(cells), over_bidders(cells, counted.unsqueeze(1))
+    shared = [over_bidders(rows, counted), over_slots(columns), bidders, rivals.amin(0, True)]
+    particular = [columns.flatten(0, 1)]
     if named:
-        particular += [rows.flatten(1), cells[..., :3].flatten(1), active.flatten(1) + 1]
-    return _logarithm(shared), _logarithm(particular)
-
-
-def _logarithm(parts: list[Tensor]) -> Tensor:
-    return torch.cat(parts, 1).clamp(min=min(_RESOLUTION)).log()
+        particular += [rows.flatten(0, 1), cells[:, :, :3].flatten(0, 2), active.flatten(0, 1) + 1]
+    return shared, particular

@@ -64,9 +64,9 @@ def build_pool(market: Market, mechanisms: list[Mechanism], scorer: Scorer | Non
     count = min(3 * POOL_SIZE, _MAX_CELLS // market.cells)
     auctions = market.sample(count)
     allocations = []
-    for number, rows in enumerate(torch.arange(count).split(128)):
+    for number, part in enumerate(auctions.split(count // 16)):
         mechanism = mechanisms[number // 2 % len(mechanisms) if number % 2 else 0]
-        allocations.append(mechanism(*auctions.take(rows))[0].cpu())
+        allocations.append(mechanism(*part)[0].cpu())
     order = torch.randperm(count)
     served, eligible = torch.cat(allocations)[order], auctions.eligible.cpu().float()[order]
     sources = [

@@ -30,12 +30,12 @@ class Scorer(nn.Module):
         self.bidder_basis, self.named = bidder_basis, auction.bidder_ids is not None
         example = torch.ones(1, auction.seats, len(auction.slots))
         shared, particular = describe(example, example, bidder_basis=False, named=self.named)
-        relevance = torch.cat([torch.ones_like(shared[0]), torch.full_like(particular[0], 0.5)])
+        relevance = torch.tensor([1.0] * sum(map(len, shared)) + [0.5] * sum(map(len, particular)))
         features = len(relevance)
-        self.gates = nn.Parameter(torch.rand(MEMBERS, features, 1) * 0.6)
-        self.first = nn.Parameter(torch.randn(MEMBERS, features, _WIDTH + 1) * 0.1)
-        self.first_bias = nn.Parameter(torch.randn(MEMBERS, 1, _WIDTH + 1) * 0.3)
-        self.last = nn.Parameter(torch.randn(MEMBERS, _WIDTH, 1) * 0.2)
+        self.gates = nn.Parameter(torch.rand(MEMBERS, 1, features) * 0.6)
+        self.first = nn.Parameter(torch.randn(MEMBERS, _WIDTH + 1, features) * 0.1)
+        self.first_bias = nn.Parameter(torch.randn(MEMBERS, _WIDTH + 1) * 0.3)
+        self.last = nn.Parameter(torch.randn(MEMBERS, 1, _WIDTH) * 0.2)
         self.log_gain = nn.Parameter(torch.zeros(MEMBERS))
         for name, value in {
             "centre": torch.zeros(features),
@@ -49,16 +49,18 @@ class Scorer(nn.Module):
             self.register_buffer(name, value)
 
     def features(self, allocation: Tensor, eligible: Tensor) -> Tensor:
+        """[auctions, features]"""
         parts = describe(allocation, eligible, bidder_basis=self.bidder_basis, named=self.named)
-        return torch.cat(parts, 1)
+        return torch.cat([*parts[0], *parts[1]]).log().T
 
     def judge(self, features: Tensor) -> Tensor:
         """Each member's logit, [auctions, members], before calibration."""
-        weight = self.gates * self.first * (self.relevance / self.scale).unsqueeze(1)
-        hidden = (features - self.centre) @ weight.transpose(0, 1).flatten(1)
-        hidden = hidden.unflatten(1, (MEMBERS, -1)) + self.first_bias.squeeze(1)
-        bent = (nn.functional.silu(hidden[..., 1:]) * self.last.squeeze(2)).sum(2)
-        return (hidden[..., 0] + bent) * self.log_gain.exp()
+        weight = self.gates * self.first * (self.relevance / self.scale)
+        bias = self.first_bias - weight @ self.centre
+        hidden = torch.addmm(bias.view(-1, 1), weight.flatten(0, 1), features.T)
+        straight, bent = hidden.unflatten(0, (MEMBERS, -1)).split([1, _WIDTH], 1)
+        logits = (straight + self.last @ nn.functional.silu(bent)).squeeze(1)
+        return logits.T * self.log_gain.exp()
 
     def logits(self, allocation: Tensor, eligible: Tensor) -> Tensor:
         """[auctions, members], calibrated: 0 is the pass mark."""

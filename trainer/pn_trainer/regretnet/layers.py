@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from pn_core.spec import AuctionSpec
-from pn_trainer.tensors import best_rival
+from pn_trainer.market import Market
+from pn_trainer.tensors import best_rival, indicator
 
 _DENSE_CELLS = 6
 """Up to this many bids, one dense product is quicker than pooling."""
@@ -12,14 +12,14 @@ _FEATURES = 9
 
 
 class Exchangeable(nn.Module):
-    """Mixes each cell of [auctions, seats, slots, channels] with its row, column and table mean."""
+    """Mixes each cell of [channels, seats, slots, auctions] with its row, column and table mean."""
 
     means: Tensor
 
     def __init__(self, seats: int, slots: int, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.randn(4, inputs, outputs) * (0.7 / inputs**0.5))
-        self.bias = nn.Parameter(torch.zeros(outputs))
+        self.weight = nn.Parameter(torch.randn(4, outputs, inputs) * (0.7 / inputs**0.5))
+        self.bias = nn.Parameter(torch.zeros(outputs, 1, 1, 1))
         self.dense = seats * slots <= _DENSE_CELLS
         if self.dense:
             over_seats = (torch.eye(seats), torch.full((seats, seats), 1 / seats))
@@ -27,43 +27,39 @@ class Exchangeable(nn.Module):
             means = [torch.kron(rows, columns) for rows in over_seats for columns in over_slots]
             self.register_buffer("means", torch.stack(means), persistent=False)
 
-    def forward(self, cells: Tensor) -> Tensor:
+    def forward(self, cells: Tensor, identity: Tensor | float = 0.0) -> Tensor:
+        """`identity` [channels, seats or 1, slots, 1] is added to the result."""
+        bias, (outputs, inputs) = self.bias + identity, self.weight.shape[1:]
         if self.dense:
-            size, inputs, outputs = self.means.shape[1], *self.weight.shape[1:]
-            weight = self.means.flatten(1).T @ self.weight.flatten(1)
-            weight = weight.view(size, size, inputs, outputs).transpose(1, 2)
-            mixed = torch.addmm(
-                self.bias.repeat(size), cells.flatten(1), weight.reshape(size * inputs, -1)
-            )
-            return mixed.unflatten(1, (*cells.shape[1:3], outputs))
+            shape, size = (outputs, *cells.shape[1:3]), self.means.shape[1]
+            weight = self.weight.flatten(1).T @ self.means.flatten(1)
+            weight = weight.view(outputs, inputs, size, size).transpose(1, 2)
+            bias = bias.expand(*shape, 1).reshape(-1, 1)
+            mixed = torch.addmm(bias, weight.reshape(outputs * size, -1), cells.flatten(0, 2))
+            return mixed.unflatten(0, shape)
+
+        def mix(part: int, table: Tensor) -> Tensor:
+            return (self.weight[part] @ table.flatten(1)).view(outputs, *table.shape[1:])
+
         rows, columns = cells.mean(2, keepdim=True), cells.mean(1, keepdim=True)
-        table = rows.mean(1, keepdim=True) @ self.weight[3] + self.bias
-        return cells @ self.weight[0] + rows @ self.weight[1] + (columns @ self.weight[2] + table)
+        by_column = mix(2, columns) + mix(3, rows.mean(1, keepdim=True)) + bias
+        return mix(0, cells) + mix(1, rows) + by_column
 
 
 class BidNetwork(nn.Module):
-    """Bids and floors, in trained ranges, to [auctions, seats, slots, outputs]."""
+    """Bids [seats, slots, auctions] and floors [slots, auctions] to [outputs, *bids.shape]."""
 
     high: Tensor
 
-    def __init__(
-        self,
-        auction: AuctionSpec,
-        *,
-        high: Tensor,
-        mean: float,
-        spread: float,
-        width: int,
-        depth: int,
-        outputs: int,
-    ) -> None:
+    def __init__(self, market: Market, *, width: int, depth: int, outputs: int) -> None:
         super().__init__()
-        seats, slots = auction.seats, len(auction.slots)
-        self.register_buffer("high", high.view(seats, 1).clone())
-        self.mean, self.spread = mean, spread
+        seats, slots = market.auction.seats, len(market.auction.slots)
+        self.register_buffer("high", market.high.view(seats, 1, 1).clone())
+        self.mean, self.spread = market.mean, market.spread
         self.first = Exchangeable(seats, slots, _FEATURES, width)
         # Tells slots apart, and named bidders, which the layers alone cannot.
-        self.identity = nn.Parameter(torch.zeros(seats if auction.bidder_ids else 1, slots, width))
+        named = seats if market.auction.bidder_ids else 1
+        self.identity = nn.Parameter(torch.zeros(width, named, slots, 1))
         self.rest = nn.ModuleList(
             Exchangeable(seats, slots, width, size) for size in [*[width] * (depth - 1), outputs]
         )
@@ -73,18 +69,18 @@ class BidNetwork(nn.Module):
         return torch.minimum(bids, self.high)
 
     def forward(self, bids: Tensor, floors: Tensor) -> Tensor:
-        floors = floors.unsqueeze(1)
-        valid = (bids >= floors).to(bids.dtype)
-        capped = self.capped(bids)
+        valid, capped = indicator(bids >= floors, bids), self.capped(bids)
         own = capped * valid
-        overall = own.mean(2, keepdim=True)
-        levels = [own, best_rival(own), overall, best_rival(overall), floors.clamp(max=1)]
-        scaled = (torch.stack(torch.broadcast_tensors(*levels), 3) - self.mean) / self.spread
-        scaled = scaled.clamp(min=-3)
-        leads = torch.tanh(4 * (scaled[..., 0:4:2] - scaled[..., 1:4:2]))
+        levels = torch.stack([own, own.mean(1, keepdim=True).expand_as(own)], 1)
+        rivals = best_rival(levels)
+        floor = floors.clamp(max=1).expand_as(own).unsqueeze(1)
+        scaled = ((torch.cat([levels, rivals, floor], 1) - self.mean) / self.spread).clamp(min=-3)
+        leads = torch.tanh((levels - rivals) * (4 / self.spread))
         # The last is for bids far under the trained range, and for values under a floor.
-        plain = torch.stack([2 * valid - 2, capped.clamp(min=0)], 3)
-        hidden = self.first(torch.cat([scaled, leads, plain], 3)) + self.identity
+        plain = torch.stack([2 * valid - 2, capped.relu()], 1)
+        hidden: Tensor = self.first(
+            torch.cat([scaled, leads, plain], 1).transpose(0, 1), self.identity
+        )
         for layer in self.rest:
             hidden = layer(nn.functional.silu(hidden))
         return hidden

@@ -6,7 +6,6 @@ from torch import Tensor
 from pn_core.arrays import NO_BID
 from pn_trainer.learner import Mechanism
 from pn_trainer.market import Auctions, Market
-from pn_trainer.tensors import one_hot
 
 
 class Liars:
@@ -21,7 +20,8 @@ class Liars:
         self.seat = (present + torch.rand_like(auctions.values[..., 0])).argmax(1)
         self.values = auctions.values[self.rows, self.seat].unsqueeze(1)
         self.floors = auctions.floors.unsqueeze(1)
-        self._own = one_hot(self.seat, market.auction.seats)[:, None, :, None]
+        seats = torch.arange(market.auction.seats, device=market.device)
+        self._own = self.seat.view(-1, 1, 1, 1) == seats.unsqueeze(1)
 
     def profiles(self, reports: Tensor) -> Auctions:
         bids = reports.unsqueeze(2).where(self._own, self.auctions.values.unsqueeze(1))

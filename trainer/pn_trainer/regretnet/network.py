@@ -6,22 +6,11 @@ from torch import Tensor, nn
 from pn_core.arrays import NO_BID
 from pn_trainer.market import Market
 from pn_trainer.regretnet.layers import BidNetwork
+from pn_trainer.tensors import auctions_first, auctions_last, indicator
 
-GUESSES = 4
+GUESSES = 2
 _TINY_SHARE = 1e-4
 _TINY_ROW = 2e-3
-
-
-def _network(market: Market, *, width: int, depth: int, outputs: int) -> BidNetwork:
-    return BidNetwork(
-        market.auction,
-        high=market.high,
-        mean=market.mean,
-        spread=market.spread,
-        width=width,
-        depth=depth,
-        outputs=outputs,
-    )
 
 
 class RegretNet(nn.Module):
@@ -30,24 +19,25 @@ class RegretNet(nn.Module):
     def __init__(self, market: Market) -> None:
         super().__init__()
         self.unit_demand = market.auction.demand == "unit"
-        self.network = _network(market, width=24, depth=3, outputs=2 + self.unit_demand)
+        self.network = BidNetwork(market, width=20, depth=3, outputs=2 + self.unit_demand)
         self.register_buffer("slot_weights", market.slot_weights.clone())
 
     def forward(self, bids: Tensor, floors: Tensor) -> tuple[Tensor, Tensor]:
         """The allocation [auctions, seats, slots] and the premiums over the floors."""
-        outputs = self.network(bids, floors)
-        valid = (bids >= floors.unsqueeze(1)).to(bids.dtype)
+        bids, floors = auctions_last(bids), auctions_last(floors)
+        charges, *logits = self.network(bids, floors).unbind(0)
+        valid = indicator(bids >= floors, bids)
         # Softmaxes in which "unsold" has the logit 0. The bound keeps exp() finite in float32.
-        claims = (3 * outputs[..., 1:]).clamp(max=60).exp() * valid.unsqueeze(3)
-        shares = claims[..., 0] / (1 + claims[..., 0].sum(1, keepdim=True))
+        claims = [(3 * each).clamp(max=60).exp() * valid for each in logits]
+        shares = claims[0] / (1 + claims[0].sum(0))
         if self.unit_demand:
-            shares = torch.minimum(shares, claims[..., 1] / (1 + claims[..., 1].sum(2, True)))
+            shares = torch.minimum(shares, claims[1] / (1 + claims[1].sum(1, keepdim=True)))
         # A bidder's tiny shares vanish together, or what is left would look one-sided.
-        kept = (shares >= _TINY_SHARE) & (shares.amax(2, keepdim=True) >= _TINY_ROW)
-        allocation = shares * kept.to(shares.dtype)
-        surplus = (self.network.capped(bids) - floors.unsqueeze(1)).relu() * self.slot_weights
-        fraction = torch.sigmoid(outputs[..., 0].mean(2))
-        return allocation, fraction * (allocation * surplus).sum(2)
+        kept = (shares >= _TINY_SHARE) & (shares.amax(1, keepdim=True) >= _TINY_ROW)
+        allocation = shares * indicator(kept, shares)
+        surplus = (self.network.capped(bids) - floors).relu() * self.slot_weights.unsqueeze(1)
+        premiums = torch.sigmoid(charges.mean(1)) * (allocation * surplus).sum(1)
+        return auctions_first(allocation), premiums.T
 
 
 class Adversary(nn.Module):
@@ -55,13 +45,13 @@ class Adversary(nn.Module):
 
     def __init__(self, market: Market) -> None:
         super().__init__()
-        self.network = _network(market, width=24, depth=2, outputs=GUESSES)
-        # Guesses start apart, from well under the truth to above it, to find different gains.
-        self.offsets = nn.Parameter(torch.linspace(-1.0, 0.5, GUESSES))
+        self.network = BidNetwork(market, width=16, depth=2, outputs=GUESSES)
+        # Guesses start on either side of the truth, to find different gains.
+        self.offsets = nn.Parameter(torch.linspace(-0.5, 0.3, GUESSES).view(-1, 1, 1, 1))
 
     def forward(self, values: Tensor, floors: Tensor) -> Tensor:
         """Misreports, [auctions, seats, guesses, slots]."""
+        values, floors = auctions_last(values), auctions_last(floors)
         moves = (0.3 * self.network(values, floors) + self.offsets) * self.network.spread
-        moved = self.network.capped(values).unsqueeze(3) + moves
-        guesses = torch.maximum(moved, floors[:, None, :, None])
-        return guesses.where(values.unsqueeze(3) >= 0, NO_BID).transpose(2, 3)
+        guesses = torch.maximum(self.network.capped(values) + moves, floors)
+        return guesses.where(values >= 0, NO_BID).permute(3, 1, 0, 2)

@@ -14,7 +14,7 @@ _MOST_PLANS = 12
 def describe(name: str, plans: Plans, market: Market) -> list[str]:
     """An overview, then one paragraph for each plan, from the one that runs most often."""
     auctions = market.sample(max(256, 2**20 // plans.reserves.numel()))
-    totals = plans.choose(plans.offers(plans.read(*auctions))).totals
+    totals = plans.choose(plans.offers(plans.read(*auctions))).totals.T
     runs = totals.argmax(1)[totals.amax(1) > 0].bincount(minlength=len(plans.boosts)) / len(totals)
     used = [plan for plan in runs.argsort(descending=True).tolist() if runs[plan] > 0]
     words = _Words(plans, market)
@@ -50,7 +50,7 @@ class _Words:
         admitted = (plans.reserves[:, plan, 0] < BARRED / 2).nonzero()[:, 0]
         if len(admitted) < len(self.seats):
             sentences.append(f"It admits {', '.join(self.seats[seat] for seat in admitted)}.")
-        fixed = () if plans.fixed is None else plans.fixed[plan]
+        fixed = () if plans.fixed is None else plans.fixed[:, plan]
         for seat, shares in zip(self.seats, fixed, strict=False):
             if shares.any():
                 sentences.append(f"It gives {seat} {self._shares(shares)} outright.")

@@ -84,9 +84,9 @@ class Design(nn.Module):
         return Plans(
             lots=lots,
             reserves=reserves.masked_fill(self.barred.to(reserves.device), BARRED),
-            fixed=None if self.shape.fixed is None else parts[:, count:],
+            fixed=None if self.shape.fixed is None else parts[:, count:].transpose(0, 1),
             boosts=read(self.boosts) * (offered @ slot_weights),
-            floor_boosts=offered.T * read(self.floor_boosts),
+            floor_boosts=offered * read(self.floor_boosts).unsqueeze(1),
             weights=read(self.log_weights - self.log_weights.mean()).exp(),
             slot_weights=slot_weights,
             one_lot_each=self.shape.one_lot_each,

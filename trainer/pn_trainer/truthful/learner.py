@@ -39,8 +39,8 @@ class TruthfulLearner(Learner):
     def learn(self, stage: Stage, advance: Callable[[float], None]) -> Progress:
         left = max(0, stage.count - 1 - stage.number)
         racing = (self.merits[1:].argsort(descending=True, stable=True) + 1).tolist()
-        if stage.number > 1:
-            racing = racing[: 1 + (left + 1) // 2 + (left > 3)]
+        if stage.number:
+            racing = racing[: 1 + (left + 1) // 2]
         for index in racing:
             steps = _STEPS * self.spec.training.effort * (2.5 if len(racing) <= 2 else 1)
             self._train(index, stage, max(2, round(steps)))
@@ -75,7 +75,7 @@ class TruthfulLearner(Learner):
             return float(within * 0.08 ** (stage.progress(step, steps) ** 2))
 
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, pace)
-        batch = min(max(2**18 // design.reserves.numel(), 256), 1024)
+        batch = min(max(2**17 // design.reserves.numel(), 256), 1024)
         prices = self.prices[index]
         for step in range(steps):
             width = _WIDE_TILT * (_NARROW_TILT / _WIDE_TILT) ** stage.progress(step, steps)

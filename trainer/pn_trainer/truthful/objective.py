@@ -14,11 +14,13 @@ from torch import Tensor
 from pn_trainer.learner import revenues
 from pn_trainer.market import Auctions, Market
 from pn_trainer.preference.base import Preference, doubtful, shortfall
-from pn_trainer.tensors import one_hot
+from pn_trainer.tensors import auctions_first, auctions_last
 from pn_trainer.truthful.plans import Bids, Choice, Offers, Plans
 
 _JUDGED = 192
 """How many auctions of a batch the preference judges."""
+_JUMPS = 96
+"""How many changes of choice it judges: the largest."""
 
 
 class Objective(NamedTuple):
@@ -36,58 +38,58 @@ def objective(
     bids = plans.read(*auctions)
     offers = plans.offers(bids)
     choice = plans.choose(offers)
-    without = plans.totals_without(offers, choice).amax(2).relu()
-    utilities = ((choice.best.unsqueeze(1) - without) / plans.weights).sum(1)
-    sides = [(each, plans.choose(each)) for each in (plans.offers(bids, t) for t in (tilt, -tilt))]
-    welfare = (sides[0][1].best - sides[1][1].best) / (2 * tilt)
-    revenue = (welfare - utilities).mean()
-    regret = under_floor_regret(plans, auctions, market, choice).mean()
+    values = (bids.surplus + bids.floors) * (1 - bids.missing)
+    sides = _tilted(plans, offers, values * tilt)
+    more, less = choices = [plans.choose(side) for side in sides]
+    welfare = (more.best - less.best) / (2 * tilt)
+    revenue = (welfare - plans.utilities(offers, choice).sum(0)).mean()
+    regret = _under_floor_regret(plans, auctions, market, choice).mean()
     if preference is None:
-        return Objective(revenue, 0 * revenue, 0 * revenue.detach(), regret)
+        return Objective(revenue, regret.new_zeros(()), regret.new_zeros(()), regret)
 
-    eligible = 1 - bids.missing
-    allocation = plans.allocation(bids, offers, choice)
-    margin = preference.margin(allocation[:_JUDGED], eligible[:_JUDGED])
-    jumps = _jumps(plans, bids, sides, preference, market)
-    unfairness = shortfall(margin).mean() + (jumps * welfare).mean()
-    return Objective(revenue, unfairness, doubtful(margin).float().mean(), regret)
-
-
-@torch.no_grad()
-def _jumps(
-    plans: Plans,
-    bids: Bids,
-    sides: list[tuple[Offers, Choice]],
-    preference: Preference,
-    market: Market,
-) -> Tensor:
-    """[auctions]: where the tilt changes the choice, the change in failing for a unit of welfare."""
-    more, less = (plans.allocation(bids, *side) for side in sides)
-    change = ((more - less) * (bids.surplus + bids.floors.unsqueeze(1))).sum((1, 2))
-    rows = change.topk(min(_JUDGED, len(change))).indices
-    eligible = 1 - bids.missing[rows]
-    margins = preference.margin(torch.cat([more[rows], less[rows]]), eligible.repeat(2, 1, 1))
-    fails_more, fails_less = doubtful(margins).float().chunk(2)
-    jumps = torch.zeros_like(change)
-    jumps[rows] = (fails_more - fails_less) / change[rows].clamp(min=0.1 * market.spread)
-    return jumps
+    with torch.no_grad():
+        above, below = (plans.allocation(bids, *side) for side in zip(sides, choices, strict=True))
+        change, rows = ((above - below) * values).sum((0, 1)).topk(_JUMPS)
+    allocation, eligible = plans.allocation(bids, offers, choice), 1 - bids.missing
+    judged = torch.cat([allocation[..., :_JUDGED], above[..., rows], below[..., rows]], 2)
+    eligible = torch.cat([eligible[..., :_JUDGED], *[eligible[..., rows]] * 2], 2)
+    margins = preference.margin(auctions_first(judged), auctions_first(eligible))
+    failing, fails_above, fails_below = doubtful(margins).float().split([_JUDGED, _JUMPS, _JUMPS])
+    # Where the choice changes, failing jumps together with welfare, and borrows its gradient.
+    jumps = (fails_above - fails_below) / change.clamp(min=0.1 * market.spread)
+    unfairness = shortfall(margins[:_JUDGED]).mean() + (jumps * welfare[rows]).sum() / len(welfare)
+    return Objective(revenue, unfairness, failing.mean(), regret)
 
 
-def under_floor_regret(plans: Plans, auctions: Auctions, market: Market, choice: Choice) -> Tensor:
+def _tilted(plans: Plans, offers: Offers, extra: Tensor) -> list[Offers]:
+    """The offers with `extra` [seats, slots, auctions] added to the bids, and taken off them."""
+    lots = (plans.lots.flatten(0, 1) @ extra).view_as(offers.lots)
+    if plans.fixed is None or offers.fixed is None:
+        return [offers._replace(lots=offers.lots.add(lots, alpha=sign)) for sign in (1, -1)]
+    fixed = plans.fixed @ extra
+    # A seat that can take its fixed shares does, whatever the tilt.
+    taken = (fixed * (offers.fixed >= 0)).sum(0)
+    return [
+        Offers(offers.lots.add(lots, alpha=sign), offers.fixed, offers.boosts + sign * taken)
+        for sign in (1, -1)
+    ]
+
+
+def _under_floor_regret(plans: Plans, auctions: Auctions, market: Market, choice: Choice) -> Tensor:
     """[auctions]: an upper bound on what bidders gain by bidding a floor that they are under.
 
     One seat of each auction, in turn, is let into every lot at its true, negative surplus.
     """
     if not market.conditions.max_floor_micros:
         return torch.zeros_like(choice.best)
-    seats = market.auction.seats
-    seat = torch.arange(len(choice.best), device=market.device) % seats
-    let_in = one_hot(seat, seats).unsqueeze(2) & (auctions.values >= 0)
-    bids = plans.read(*auctions)
-    surplus = (auctions.values - auctions.floors.unsqueeze(1)) * plans.slot_weights
+    seats = torch.arange(market.auction.seats, device=market.device)
+    seat = torch.arange(len(choice.best), device=market.device) % len(seats)
+    values, bids = auctions_last(auctions.values), plans.read(*auctions)
+    let_in = (seats.view(-1, 1, 1) == seat) & (values >= 0)
+    surplus = values * plans.slot_weights.unsqueeze(1) - bids.floors
     relaxed = Bids(surplus.where(let_in, bids.surplus), bids.missing * ~let_in, bids.floors)
     gain = plans.choose(plans.offers(relaxed)).best - choice.best
-    return seats * gain.relu() / plans.weights[seat]
+    return len(seats) * gain.relu() / plans.weights[seat]
 
 
 class Trial(NamedTuple):
@@ -101,13 +103,12 @@ class Trial(NamedTuple):
 @torch.no_grad()
 def trial(plans: Plans, auctions: Auctions, market: Market, preference: Preference | None) -> Trial:
     results = []
-    for rows in torch.arange(len(auctions.values)).split(max(64, 2**18 // plans.reserves.numel())):
-        part = auctions.take(rows)
+    for part in auctions.split(min(2048, max(64, 2**18 // plans.reserves.numel()))):
         allocation, premiums = plans(*part)
         failures = torch.zeros_like(premiums[:, 0])
         if preference is not None:
             failures = doubtful(preference.margin(allocation, part.eligible.float())).float()
         choice = plans.choose(plans.offers(plans.read(*part)))
-        regrets = under_floor_regret(plans, part, market, choice)
+        regrets = _under_floor_regret(plans, part, market, choice)
         results.append((revenues(market, part, allocation, premiums), failures, regrets))
     return Trial(*(torch.cat(each) for each in zip(*results, strict=True)))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pn_trainer.tensors import leader
+from pn_trainer.tensors import auctions_first, auctions_last, indicator, leader
 from pn_trainer.truthful.matching import best_matching, contributions
 
 MAX_BID = 2.0**20
@@ -25,29 +25,31 @@ class Bids(NamedTuple):
     """Bids as the plans see them, with each slot weighted by its supply."""
 
     surplus: Tensor
-    """[auctions, seats, slots]: bid less floor, or 0."""
+    """[seats, slots, auctions]: bid less floor, or 0."""
     missing: Tensor
-    """[auctions, seats, slots]: 1 where there is no valid bid."""
+    """[seats, slots, auctions]: 1 where there is no valid bid."""
     floors: Tensor
-    """[auctions, slots]"""
+    """[slots, auctions]"""
 
 
 class Offers(NamedTuple):
     """What each seat and each plan would add to the total."""
 
     lots: Tensor
-    """[auctions, seats, plans, lots]"""
+    """[seats, plans, lots, auctions]"""
     fixed: Tensor | None
-    """[auctions, seats, plans]: negative where the seat cannot take its fixed shares."""
+    """[seats, plans, auctions]: negative where the seat cannot take its fixed shares."""
     boosts: Tensor
-    """[auctions, plans]"""
+    """[plans, auctions]"""
 
 
 class Choice(NamedTuple):
     winners: Tensor
-    """[auctions, seats, plans, lots]: who would win each lot."""
+    """[seats, plans, lots, auctions]: who would win each lot."""
+    won: Tensor
+    """The same shape: the winners' offers."""
     totals: Tensor
-    """[auctions, plans]"""
+    """[plans, auctions]"""
     best: Tensor
     """[auctions]: W. The empty plan's total is 0."""
 
@@ -61,11 +63,11 @@ class Plans:
     reserves: Tensor
     """[seats, plans, lots], never negative; `BARRED` where the plan does not admit the seat."""
     fixed: Tensor | None
-    """[plans, seats, slots] shares given outright."""
+    """[seats, plans, slots] shares given outright."""
     boosts: Tensor
     """[plans]"""
     floor_boosts: Tensor
-    """[slots, plans]: what a plan's boost gains for each unit of a slot's floor."""
+    """[plans, slots]: what a plan's boost gains for each unit of a slot's floor."""
     weights: Tensor
     """[seats]"""
     slot_weights: Tensor
@@ -80,71 +82,65 @@ class Plans:
         offers = _on_grid(self.offers(seen))
         choice = self.choose(offers)
         allocation = self.allocation(seen, offers, choice)
-        without = self.totals_without(offers, choice).amax(2).relu()
-        utilities = (choice.best.unsqueeze(1) - without) / self.weights
-        return allocation, (allocation * seen.surplus).sum(2) - utilities
+        premiums = (allocation * seen.surplus).sum(1) - self.utilities(offers, choice)
+        return auctions_first(allocation), premiums.T
 
     def read(self, bids: Tensor, floors: Tensor) -> Bids:
-        surplus = bids - floors.unsqueeze(1)
+        floors, weights = auctions_last(floors), self.slot_weights.unsqueeze(1)
+        surplus = auctions_last(bids) - floors
         return Bids(
-            surplus.clamp(0, MAX_BID) * self.slot_weights,
-            (surplus < 0).to(bids.dtype),
-            floors.clamp(max=MAX_BID) * self.slot_weights,
+            surplus.clamp(0, MAX_BID) * weights,
+            indicator(surplus < 0, bids),
+            floors.clamp(max=MAX_BID) * weights,
         )
 
-    def offers(self, bids: Bids, tilt: float = 0.0) -> Offers:
-        """With `tilt`, that much more of the bids' full value counts: see `objective.py`."""
-        surplus = bids.surplus * self.weights.unsqueeze(1)
-        if tilt:
-            surplus = surplus + tilt * (
-                bids.surplus + bids.floors.unsqueeze(1) * (1 - bids.missing)
-            )
-        features = torch.cat([surplus, bids.missing], 2)
-        shares = self.lots.flatten(0, 1)
-        worth = (features @ _barring(shares).T).unflatten(2, self.lots.shape[:2])
-        carried = (bids.floors @ shares.T).unflatten(1, self.lots.shape[:2]).unsqueeze(1)
-        lots = worth - self.weights.view(-1, 1, 1) * (self.reserves - carried).relu()
+    def offers(self, bids: Bids) -> Offers:
+        weights = self.weights.view(-1, 1, 1)
+        features = torch.cat([bids.surplus * weights, bids.missing], 1)
+        shares, shape = self.lots.flatten(0, 1), self.lots.shape[:2]
+        reserves = (self.reserves.flatten(1).unsqueeze(2) - shares @ bids.floors).relu()
+        lots = (_barring(shares, BARRED) @ features - weights * reserves).unflatten(1, shape)
         fixed = None
         if self.fixed is not None:
-            given = _barring(self.fixed, 0.0 if self.fixed_by_slot else BARRED)
-            fixed = (features.transpose(0, 1) @ given.permute(1, 2, 0)).transpose(0, 1)
-        return Offers(lots, fixed, self.boosts + bids.floors @ self.floor_boosts)
+            fixed = _barring(self.fixed, 0.0 if self.fixed_by_slot else BARRED) @ features
+        return Offers(lots, fixed, self.boosts.unsqueeze(1) + self.floor_boosts @ bids.floors)
 
     def choose(self, offers: Offers) -> Choice:
         gains = offers.lots.detach()
         if self.one_lot_each:
             winners = best_matching(gains)
         else:
-            winners = (leader(gains) & (gains > 0)).to(gains.dtype)
-        totals = offers.boosts + (winners * offers.lots).sum(1).sum(2)
+            winners = leader(gains, gains.amax(0).clamp(min=0.25 / _STEPS))
+        won = winners * offers.lots
+        totals = offers.boosts + won.sum(0).sum(1)
         if offers.fixed is not None:
-            totals = totals + offers.fixed.relu().sum(1)
-        return Choice(winners, totals, totals.amax(1).relu())
+            totals = totals + offers.fixed.relu().sum(0)
+        return Choice(winners, won, totals, totals.amax(0).relu())
 
     def allocation(self, bids: Bids, offers: Offers, choice: Choice) -> Tensor:
-        runs = (leader(choice.totals) & (choice.totals >= 0)).to(self.lots.dtype).unsqueeze(1)
-        allocation = (choice.winners * runs.unsqueeze(3)).flatten(2) @ self.lots.flatten(0, 1)
+        """[seats, slots, auctions]"""
+        runs = leader(choice.totals, choice.best)
+        allocation = self.lots.flatten(0, 1).T @ (choice.winners * runs.unsqueeze(1)).flatten(1, 2)
         if self.fixed is None or offers.fixed is None:
             return allocation
-        takes = (runs * (offers.fixed >= 0).to(runs.dtype)).transpose(0, 1)
-        given = (takes @ self.fixed.transpose(0, 1)).transpose(0, 1)
+        given = self.fixed.transpose(1, 2) @ (runs * indicator(offers.fixed >= 0, runs))
         return allocation + given * (1 - bids.missing)
 
-    def totals_without(self, offers: Offers, choice: Choice) -> Tensor:
-        """[auctions, seats, plans]: each plan's total with one bidder absent."""
+    def utilities(self, offers: Offers, choice: Choice) -> Tensor:
+        """[seats, auctions]: how far the best total falls without each bidder, for its weight."""
         if self.one_lot_each:
             lost = contributions(offers.lots, choice.winners)
         else:
-            runner_up = (offers.lots * (1 - choice.winners)).amax(1, keepdim=True).relu()
-            lost = (choice.winners * (offers.lots - runner_up)).sum(3)
+            runner_up = (offers.lots - choice.won).amax(0).relu()
+            lost = (choice.won - choice.winners * runner_up).sum(2)
         if offers.fixed is not None:
             lost = lost + offers.fixed.relu()
-        return choice.totals.unsqueeze(1) - lost
+        return (choice.best - (choice.totals - lost).amax(1).relu()) / self.weights.unsqueeze(1)
 
 
-def _barring(shares: Tensor, penalty: float = BARRED) -> Tensor:
+def _barring(shares: Tensor, penalty: float) -> Tensor:
     """Shares, then a penalty on each slot that they touch: the weights of [surplus, missing]."""
-    return torch.cat([shares, -penalty * (shares > 0).to(shares.dtype)], -1)
+    return torch.cat([shares, -penalty * indicator(shares > 0, shares)], -1)
 
 
 def _on_grid(offers: Offers) -> Offers:
