@@ -50,7 +50,8 @@ def thorough_regret(
         return search(deviations, _guesses(deviations, values, floors), effort)
 
     proven = _provably_truthful(bundle, values, outcome)
-    return _measure(bundle, values, floors, outcome, outcome.eligible.any(2), proven, explore)
+    bidding = np.asarray(outcome.eligible.any(2))
+    return _measure(bundle, values, floors, outcome, bidding, proven, explore)
 
 
 def under_floor(values: Floats, outcome: Outcome) -> Bools:

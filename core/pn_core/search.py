@@ -109,11 +109,12 @@ def _candidates(
     def anywhere() -> Floats:
         # Half of the draws stay in the trained range, which may be far from 0.
         bottom = np.maximum(floors, low * rng.integers(2, size=(count, 1)))
-        return bottom + (top - bottom) * rng.random(shape)
+        return np.asarray(bottom + (top - bottom) * rng.random(shape))
 
     yield anywhere()
     yield floors + (values - floors) * 1.3 * rng.random((count, 1))
-    corners = [NO_BID, floors, np.maximum(low, floors), values, top, 100 * np.maximum(top, values)]
+    ends = [np.maximum(low, floors), top, 100 * np.maximum(top, values)]
+    corners = [np.full_like(floors, NO_BID), floors, values, *ends]
     yield np.choose(rng.integers(len(corners), size=shape), np.broadcast_arrays(*corners))
     one_slot = np.arange(count)[:, None] % shape[1] == np.arange(shape[1])
     withdrawn = np.arange(count)[:, None] < shape[1]

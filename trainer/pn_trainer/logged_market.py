@@ -70,7 +70,7 @@ class LoggedMarket(Market):
         return Auctions(*(each.float() for each in self._gather(self._training[:count])))
 
     def held_out(self, count: int, at_once: int) -> Iterator[Auctions]:
-        return map(self._gather, self._held_out[:count].split(at_once))
+        return map(self._gather, torch.split(self._held_out[:count], at_once))
 
     def _gather(self, auctions: Tensor) -> Auctions:
         places = torch.arange(self._width, device=self.device)

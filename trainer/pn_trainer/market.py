@@ -31,7 +31,7 @@ class Auctions(NamedTuple):
         return self.values >= self.floors.unsqueeze(1)
 
     def split(self, size: int) -> list["Auctions"]:
-        return list(map(Auctions, self.values.split(size), self.floors.split(size)))
+        return list(map(Auctions, torch.split(self.values, size), torch.split(self.floors, size)))
 
 
 class Market(ABC):

@@ -182,7 +182,7 @@ class _Run:
         key = hashlib.sha256(repr((self.spec.seed, self.evidence.digest, purpose)).encode())
         torch.manual_seed(int.from_bytes(key.digest()[:7]))
 
-    def _bar(self, title: str, total: float, done: float = 0) -> Callable[[float], None]:
+    def _bar(self, title: str, total: float, done: int = 0) -> Callable[[float], None]:
         return partial(self.bars.advance, self.bars.add_task(title, total=total, completed=done))
 
     def _say(self, message: str) -> None:

@@ -47,13 +47,13 @@ class _Questions:
 
     def __init__(self, labels: LabelSet, scorer: Scorer) -> None:
         sides = (labels.a, labels.a_eligible, labels.b, labels.b_eligible)
-        keys = np.hstack([side.reshape(len(labels), -1) for side in sides], dtype=np.float32)
-        keys = keys.view(np.dtype((np.void, keys[0].nbytes)))[:, 0]
+        cells = np.hstack([side.reshape(len(labels), -1) for side in sides], dtype=np.float32)
+        keys = cells.view(np.dtype((np.void, cells[0].nbytes)))[:, 0]
         _, first, self.of_label = np.unique(keys, return_index=True, return_inverse=True)
         distinct = labels[first]
 
         def features(shares: Floats, eligible: Bools) -> Tensor:
-            parts = (torch.tensor(each).float().split(4096) for each in (shares, eligible))
+            parts = (torch.split(torch.tensor(each).float(), 4096) for each in (shares, eligible))
             return torch.cat([scorer.features(*part) for part in zip(*parts, strict=True)])
 
         self.is_comparison = torch.tensor(distinct.is_comparison)
@@ -156,7 +156,7 @@ def _train(scorer: Scorer, questions: _Questions, votes: Tensor) -> Tensor:
         weights = (scorer.gates, scorer.first, scorer.last)
         size = sum(each.square().sum() for each in weights)
         optimizer.zero_grad()
-        (surprise + _DECAY / len(questions) * size).backward()
+        torch.autograd.backward(surprise + _DECAY / len(questions) * size)
         optimizer.step()
         schedule.step()
     with torch.no_grad():

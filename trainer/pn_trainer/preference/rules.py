@@ -17,9 +17,7 @@ _SAFE_SLACK = 0.03
 
 def tvf(allocation: Tensor, eligible: Tensor) -> Tensor:
     """Total variation fairness: the sum over bidders and ordered slot pairs of the share gap."""
-    slots = allocation.shape[2]
-    gaps = (allocation.unsqueeze(3) - allocation.unsqueeze(2)).abs().view(-1, slots * slots)
-    return gaps.sum(1).view(-1, allocation.shape[1]).sum(1)
+    return (allocation.unsqueeze(3) - allocation.unsqueeze(2)).abs().sum((1, 2, 3))
 
 
 def entropy(allocation: Tensor, eligible: Tensor) -> Tensor:

@@ -58,7 +58,7 @@ class Scorer(nn.Module):
         weight = self.gates * self.first * (self.relevance / self.scale)
         bias = self.first_bias - weight @ self.centre
         hidden = torch.addmm(bias.view(-1, 1), weight.flatten(0, 1), features.T)
-        straight, bent = hidden.unflatten(0, (MEMBERS, -1)).split([1, _WIDTH], 1)
+        straight, bent = torch.split(torch.unflatten(hidden, 0, (MEMBERS, -1)), [1, _WIDTH], 1)
         logits = (straight + self.last @ nn.functional.silu(bent)).squeeze(1)
         return logits.T * self.log_gain.exp()
 

@@ -12,7 +12,7 @@ from pn_trainer.preference.rules import Rules
 
 def flip_chance(slack: Tensor, scale: float = 1.05, least: float = 0.15) -> Tensor:
     """The probit noise of Peri et al.: answers are coin flips at the threshold."""
-    return (scale * torch.special.ndtr(-slack.abs())).clamp(least, 0.5)
+    return torch.clamp(scale * torch.special.ndtr(-slack.abs()), least, 0.5)
 
 
 def verdicts(rules: Rules, spec: PreferenceSpec, allocations: Floats, eligible: Bools) -> LabelSet:

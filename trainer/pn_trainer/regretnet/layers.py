@@ -36,7 +36,7 @@ class Exchangeable(nn.Module):
             weight = weight.view(outputs, inputs, size, size).transpose(1, 2)
             bias = bias.expand(*shape, 1).reshape(-1, 1)
             mixed = torch.addmm(bias, weight.reshape(outputs * size, -1), cells.flatten(0, 2))
-            return mixed.unflatten(0, shape)
+            return torch.unflatten(mixed, 0, shape)
 
         def mix(part: int, table: Tensor) -> Tensor:
             return (self.weight[part] @ table.flatten(1)).view(outputs, *table.shape[1:])

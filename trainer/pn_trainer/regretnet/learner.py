@@ -109,7 +109,7 @@ class RegretNetLearner(Learner):
         target = torch.maximum(found, liars.floors).where(liars.values >= 0, found)
         distance = ((guesses - target).square().sum(2) + 1e-6).sqrt()
         weight = (missed / missed.mean().clamp(min=1e-12)).sqrt()
-        (weight * (distance.amin(1) + 0.01 * distance.mean(1))).mean().backward()
+        torch.autograd.backward((weight * (distance.amin(1) + 0.01 * distance.mean(1))).mean())
 
     def _backward(
         self, liars: Liars, reports: Tensor, preference: Preference | None, looseness: float
@@ -131,7 +131,7 @@ class RegretNetLearner(Learner):
             margin = preference.margin(truthful[0], auctions.eligible.float())
             loss = loss + unfairness_price * self.recent[0] * shortfall(margin).mean()
             failures = doubtful(margin).float().mean()
-        loss.backward()
+        torch.autograd.backward(loss)
         with torch.no_grad():
             self.recent = self.recent.lerp(torch.stack([revenue, regret, failures]), 0.03)
             targets = torch.stack([self.failure_target, self.regret_target(self.recent[0])])

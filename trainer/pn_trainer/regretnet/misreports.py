@@ -30,8 +30,8 @@ class Liars:
     def utility_of(self, allocation: Tensor, premiums: Tensor) -> Tensor:
         """[auctions, reports], from a mechanism's answer to `profiles`."""
         count = len(self.rows)
-        shares = allocation.unflatten(0, (count, -1))[self.rows, :, self.seat]
-        paid = premiums.unflatten(0, (count, -1))[self.rows, :, self.seat]
+        shares = torch.unflatten(allocation, 0, (count, -1))[self.rows, :, self.seat]
+        paid = torch.unflatten(premiums, 0, (count, -1))[self.rows, :, self.seat]
         return (shares * (self.values - self.floors)) @ self.market.slot_weights - paid
 
     def utility(self, mechanism: Mechanism, reports: Tensor) -> Tensor:

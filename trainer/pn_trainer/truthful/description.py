@@ -60,7 +60,8 @@ class _Words:
                     map(self._money, plans.reserves[admitted, plan, lot].aminmax())
                 )
                 sentences.append(
-                    f"Lot {lot + 1} is {self._shares(shares)}, with a reserve of {' to '.join(ends)}."
+                    f"Lot {lot + 1} is {self._shares(shares)}, "
+                    f"with a reserve of {' to '.join(ends)}."
                 )
         return " ".join(sentences)
 

@@ -1,5 +1,6 @@
 """Trains several truthful designs side by side, and drops the weaker ones as it goes."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -85,7 +86,7 @@ class TruthfulLearner(Learner):
             unfairness_price, regret_price = prices.exp()
             loss = revenue * unfairness_price * result.unfairness - result.revenue
             optimizer.zero_grad()
-            (loss + regret_price * result.regret).backward()
+            torch.autograd.backward(loss + regret_price * result.regret)
             optimizer.step()
             schedule.step()
             with torch.no_grad():
@@ -102,7 +103,9 @@ class TruthfulLearner(Learner):
         for index in indices:
             with torch.no_grad():
                 result = trial(self.designs[index].plans(), auctions, self.market, preference)
-            merit = self._merit(result)
+            # Size costs serving time, and a large design fits the trained conditions more closely.
+            size = self.designs[index].shape.lots.shape[:2].numel()
+            merit = self._merit(result) * (1 - 0.0004 * math.log2(size))
             # A design must beat the simpler ones by more than chance.
             doubt = 0.0 if leading is None else (merit - leading[0]).std() / len(merit) ** 0.5
             self.merits[index] = merit.mean() - 2 * doubt

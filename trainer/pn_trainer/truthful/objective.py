@@ -54,7 +54,9 @@ def objective(
     judged = torch.cat([allocation[..., :_JUDGED], above[..., rows], below[..., rows]], 2)
     eligible = torch.cat([eligible[..., :_JUDGED], *[eligible[..., rows]] * 2], 2)
     margins = preference.margin(auctions_first(judged), auctions_first(eligible))
-    failing, fails_above, fails_below = doubtful(margins).float().split([_JUDGED, _JUMPS, _JUMPS])
+    failing, fails_above, fails_below = torch.split(
+        doubtful(margins).float(), [_JUDGED, _JUMPS, _JUMPS]
+    )
     # Where the choice changes, failing jumps together with welfare, and borrows its gradient.
     jumps = (fails_above - fails_below) / change.clamp(min=0.1 * market.spread)
     unfairness = shortfall(margins[:_JUDGED]).mean() + (jumps * welfare[rows]).sum() / len(welfare)

@@ -99,7 +99,7 @@ class Plans:
         features = torch.cat([bids.surplus * weights, bids.missing], 1)
         shares, shape = self.lots.flatten(0, 1), self.lots.shape[:2]
         reserves = (self.reserves.flatten(1).unsqueeze(2) - shares @ bids.floors).relu()
-        lots = (_barring(shares, BARRED) @ features - weights * reserves).unflatten(1, shape)
+        lots = torch.unflatten(_barring(shares, BARRED) @ features - weights * reserves, 1, shape)
         fixed = None
         if self.fixed is not None:
             fixed = _barring(self.fixed, 0.0 if self.fixed_by_slot else BARRED) @ features

@@ -88,7 +88,7 @@ def _priced(name: str, lots: Tensor, market: Market, **settings: Any) -> Shape:
     best = (prices * torch.arange(1, len(prices) + 1).view(-1, 1, 1)).argmax(0, keepdim=True)
     reserves = prices.gather(0, best)[0].expand(market.auction.seats, -1)
     return Shape(
-        name, lots, reserves.unflatten(1, lots.shape[:2]), torch.zeros(len(lots)), **settings
+        name, lots, torch.unflatten(reserves, 1, lots.shape[:2]), torch.zeros(len(lots)), **settings
     )
 
 
