@@ -1,5 +1,6 @@
 """What bid logs and bid files share: columns of money, and slots matched by name."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 from pn_common.money import MAX_AMOUNT, to_micros
@@ -47,6 +48,22 @@ class Amounts:
             self._unit = unit or self._unit
             return to_micros(amount)
         raise self._table.error(line, f"{quote(cells[column])} {cause}", column)
+
+
+def spelled_twice(bidders: Iterable[str]) -> str | None:
+    """A complaint if one auction has, say, both `Acme` and `acme`, which would bid against itself.
+
+    Codes with digits in them can differ by case alone, so only words are compared.
+    """
+    spellings: dict[str, str] = {}
+    for bidder in bidders:
+        word = unicodedata.normalize("NFKC", bidder).casefold().rstrip(".")
+        if word.replace(" ", "").isalpha() and spellings.setdefault(word, bidder) != bidder:
+            return (
+                f"{quote(spellings[word])} and {quote(bidder)} look like one bidder; spell it in "
+                "one way, or rename one of them"
+            )
+    return None
 
 
 class Names:

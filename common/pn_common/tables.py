@@ -5,6 +5,7 @@ import io
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -15,7 +16,10 @@ from pn_common.errors import InvalidInputError
 MAX_FILE_BYTES = 2**30
 _SEPARATORS = ",;\t|"
 _ROWS_ABOVE_HEADER = 50
-_UNIT = re.compile(r"\s*[(\[](?:[A-Z]{3}|[$€£¥%])[)\]]$")
+_MAX_COLUMNS = 16_384
+_LEFTOVERS = re.compile(r"\x00|\x1b\[[0-9;]{0,20}m")
+"""The padding of fixed-width exports, and the colours of text copied from a terminal."""
+_UNIT = re.compile(r"[(\[](?:[A-Z]{3}|[$€£¥%])[)\]]$")
 _NOT_A_LETTER = re.compile(r"[\W_]+")
 _FORMULA = re.compile(r"'*[=+\-@]")
 _TOTALS = {"total", "totals", "grandtotal", "sum", "subtotal"}
@@ -33,7 +37,7 @@ def read_text(path: Path) -> str:
     match = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=100).best()
     if match is None:
         raise InvalidInputError(f"{path} is not text; save it as UTF-8")
-    return unicodedata.normalize("NFC", str(match))
+    return unicodedata.normalize("NFC", _LEFTOVERS.sub("", str(match)))
 
 
 def fold(name: str) -> str:
@@ -90,8 +94,8 @@ class Table:
         width = len(self.header)
         least = max((column + 1 for column in needed if column is not None), default=0)
         held: tuple[int, list[str]] | None = None
-        for line, cells in self._records(self.separator):
-            if line <= self._header_line or not any(cells) or cells[:width] == self.header:
+        for line, cells in self._records():
+            if not any(cells) or cells[:width] == self.header:
                 continue
             if len(cells) != width:
                 if cells[0].startswith(("#", "```")) and len(cells) < max(least, 2):
@@ -107,7 +111,8 @@ class Table:
                 yield held
             held = line, cells
         if held:
-            if fold(next(filter(None, held[1]))) in _TOTALS:
+            first, *rest = filter(None, held[1])
+            if fold(first) in _TOTALS and not any(cell[0].islower() for cell in rest):
                 raise self.error(held[0], "the last row looks like a row of totals; remove it")
             yield held
 
@@ -115,14 +120,19 @@ class Table:
         place = "" if column is None else f", column {quote(self.header[column])}"
         return InvalidInputError(f"{self.path}, line {line}{place}: {cause}")
 
-    def _records(self, separator: str, *, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
-        lines = io.TextIOWrapper(io.BytesIO(self._content), encoding="utf-8")
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-        line = 1
+    def _lines(self) -> Iterator[str]:
+        return io.TextIOWrapper(io.BytesIO(self._content), encoding="utf-8")
+
+    def _records(self) -> Iterator[tuple[int, list[str]]]:
+        below_header = islice(self._lines(), self._header_line, None)
+        reader = csv.reader(
+            below_header, delimiter=self.separator, skipinitialspace=True, strict=True
+        )
+        line = self._header_line + 1
         try:
             for cells in reader:
                 yield line, list(map(str.strip, cells))
-                line = reader.line_num + 1
+                line = self._header_line + reader.line_num + 1
         except csv.Error as error:
             raise self.error(line, f"check its quotes ({error})") from None
 
@@ -131,14 +141,16 @@ class Table:
     ) -> tuple[str, int, list[str]]:
         widest: list[str] = []
         for separator in _SEPARATORS:
-            for line, cells in islice(self._records(separator, strict=False), _ROWS_ABOVE_HEADER):
-                while cells and not cells[-1]:
-                    cells.pop()
-                names = [_UNIT.sub("", cell) for cell in cells]
-                if len(names) > 1 and is_header(names):
-                    return separator, line, names
-                widest = max(widest, cells, key=len)
-        if not widest:
+            reader = csv.reader(self._lines(), delimiter=separator, skipinitialspace=True)
+            with suppress(csv.Error):
+                for cells in islice(reader, _ROWS_ABOVE_HEADER):
+                    names = [_UNIT.sub("", cell.strip()).strip() for cell in cells]
+                    while names and not names[-1]:
+                        names.pop()
+                    if 1 < len(names) <= _MAX_COLUMNS and is_header(names):
+                        return separator, reader.line_num, names
+                    widest = max(widest, names, key=len)
+        if not self._content.strip():
             raise InvalidInputError(f"{self.path} is empty")
-        found = ", ".join(map(quote, widest[:12]))
+        found = ", ".join(map(quote, widest[:12])) or "none"
         raise InvalidInputError(f"{self.path} needs a header with {expected}; it has {found}")

@@ -84,6 +84,8 @@ class LabelService:
         try:
             with tempfile.TemporaryFile() as spool:
                 mechanism, sizes = await self._receive(requests, spool)
+                # gRPC ends a cancelled stream as it does a finished one, but then sending fails.
+                await context.send_initial_metadata(())
                 counts = await self._add(mechanism, _replay(spool, sizes), context)
         except OSError as error:
             raise UnavailableError(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from pn_common.bid_tables import HEADERS, Amounts, Names
+from pn_common.bid_tables import HEADERS, Amounts, Names, spelled_twice
 from pn_common.errors import InvalidInputError
 from pn_common.tables import Table, fold, quote, read_text
 from pn_core.spec import LogColumns
@@ -49,6 +49,9 @@ def read_bid_log(path: Path, columns: LogColumns, slots: Sequence[str]) -> list[
                 raise table.error(line, "it is empty; give every bid its bidder", bidder_at)
             prices = bids.setdefault(cells[bidder_at], {})
             prices[slot] = max(bid, prices.get(slot, 0))
+    for auction, (bids, _) in auctions.items():
+        if cause := spelled_twice(bids):
+            raise InvalidInputError(f"{path}, auction {quote(auction)}: {cause}")
     if not any(bids for bids, _ in auctions.values()):
         raise InvalidInputError(f"{path} has no bids below its header")
     return list(auctions.values())

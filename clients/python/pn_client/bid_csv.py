@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pn_common.bid_tables import HEADERS, Amounts, Names
+from pn_common.bid_tables import HEADERS, Amounts, Names, spelled_twice
 from pn_common.errors import InvalidInputError
 from pn_common.tables import Table, fold, quote
 from preferencenet.v1.auction_pb2 import Bid, Mechanism, RunAuctionRequest
@@ -48,6 +48,8 @@ def read_bid_table(path: Path, text: str, mechanism: Mechanism) -> list[RunAucti
             raise table.error(line, error) from None
     requests = [auction.request for auction in auctions.values()] or [RunAuctionRequest()]
     for request in requests:
+        if cause := spelled_twice(bid.bidder_id for bid in request.bids):
+            raise InvalidInputError(f"{path}: {cause}")
         request.currency = amounts.currency
     return requests
 

@@ -1,6 +1,8 @@
 """The pn-client command. Each subcommand imports what it needs, so that --help is quick."""
 
 import functools
+import io
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -272,4 +274,6 @@ def delete(client: Any, **options: Any) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For names that the locale lacks.
     run(command, extra="survey")

@@ -1,6 +1,7 @@
 """Reads a label file. The format is in docs/labelling.md."""
 
 import hashlib
+import re
 from array import array
 from collections import Counter
 from collections.abc import Iterator
@@ -41,7 +42,7 @@ ANSWER_WORDS = {
 CHECK_WORDS = {pb.ATTENTION_CHECK_PASSED: "passed", pb.ATTENTION_CHECK_FAILED: "failed"}
 
 _ANSWERS = {word: answer for answer, words in ANSWER_WORDS.items() for word in words}
-_DIGITS = {"1": "fair", "1.0": "fair", "0": "unfair", "0.0": "unfair"}
+_SIGNS = {"1": "fair", "1.0": "fair", "0": "unfair", "0.0": "unfair", "-": "skip", "?": "skip"}
 _CHECKS = {word: check for check, word in CHECK_WORDS.items()}
 _TEXT_HEADERS = {
     "id": ("id", "label_id"),
@@ -49,12 +50,15 @@ _TEXT_HEADERS = {
     "question_id": ("question_id",),
     "free_text": ("free_text",),
 }
+_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}(,[0-9]{3}|\.(?!000)[0-9]{3})")
+"""As a price this could be read in two ways, but votes are whole."""
 _MAX_VOTES = 2**31 - 1
 
 
 @lru_cache(maxsize=64)
 def _answer(cell: str) -> pb.Answer.ValueType | None:
-    return _ANSWERS.get(fold(_DIGITS.get(cell, cell)).removeprefix("answer"))
+    word = fold(_SIGNS.get(cell, cell)).removeprefix("answer")
+    return _ANSWERS.get(word) if word or not cell else None
 
 
 def _is_header(names: list[str]) -> bool:
@@ -146,6 +150,9 @@ class LabelFile:
             if cells[place] and (count := self._count(line, cells, place))
         }
         if votes:
+            for side in votes:
+                if not cells[place := self._votes_at[OPPOSITE[side]]]:
+                    raise self._table.error(line, "it is empty; write 0 for no votes", place)
             answer = answer or max(votes, key=votes.__getitem__)
             if answer not in votes or not votes.keys() <= {answer, OPPOSITE[answer]}:
                 raise self._table.error(line, "its answer and vote counts do not go together")
@@ -157,6 +164,8 @@ class LabelFile:
             label.answer = answer
 
     def _count(self, line: int, cells: list[str], place: int) -> int:
+        if _THOUSANDS.fullmatch(cells[place]):
+            return int(fold(cells[place]))
         number, unit = self._numerals.read(line, cells, place)
         if unit or not 0 <= number <= _MAX_VOTES or number != int(number):
             raise self._table.error(line, f"{quote(cells[place])} is not a number of votes", place)

@@ -1,0 +1,177 @@
+"""The store on both databases. PostgreSQL is Debian's, started on a socket in a scratch folder."""
+
+import subprocess
+import sys
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
+
+from pn_common.errors import InvalidInputError
+from pn_core.labels import schema
+from pn_core.labels.records import Answer, Label, Layout, pack_shares
+from pn_core.labels.store import IdTakenError, LabelStore, StoreUnavailableError
+from pn_core.labels.training import stored_labels
+from pn_core.spec import AuctionSpec
+from tests.support.labelling import ROOT
+
+AUCTION = AuctionSpec(slots=("women", "men"), bidders=2)
+LAYOUT = Layout.of(AUCTION)
+
+
+def label(id_, labeller_id="p1", question_id="", answer=Answer.FAIR, free_text=""):
+    a = pack_shares(2, [0.1, 0.2, 0.3, 0.4], [], LAYOUT, False)
+    return Label(
+        id_,
+        labeller_id,
+        question_id,
+        1,
+        LAYOUT.stored,
+        False,
+        a,
+        b"",
+        int(answer),
+        1,
+        0,
+        0,
+        free_text,
+    )
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/labels.db"
+    server_url, name = request.getfixturevalue("postgres_url"), f"d{uuid.uuid4().hex}"
+    engine = sa.create_engine(server_url, isolation_level="AUTOCOMMIT", poolclass=sa.NullPool)
+    with engine.connect() as connection:
+        connection.exec_driver_sql(f"CREATE DATABASE {name}")
+    return sa.make_url(server_url).set(database=name).render_as_string(hide_password=False)
+
+
+@pytest.fixture
+def store(url):
+    with closing(LabelStore(url, create=True)) as store:
+        yield store
+
+
+def ids(store, mechanism="feed"):
+    return [label.id for _, label in store.scan(mechanism)]
+
+
+def test_a_label_comes_back_as_it_went_in_and_is_stored_once(store):
+    labels = [label("1", free_text="Über 😀\nzwei"), label("2")]
+    assert store.add("feed", [labels, labels[:1]]) == (2, 1)
+    assert store.add("feed", [labels]) == (0, 2)
+    assert store.add("other", [labels[:1]]) == (1, 0)
+    assert [stored for _, stored in store.scan("feed")] == labels
+
+
+def test_another_label_under_a_taken_id_stores_nothing(store):
+    store.add("feed", [[label("1")]])
+    with pytest.raises(IdTakenError, match="'1' already belongs"):
+        store.add("feed", [[label("2")], [label("1", answer=Answer.UNFAIR)]])
+    assert ids(store) == ["1"]
+
+
+def test_writers_at_once_store_each_label_once(store):
+    with ThreadPoolExecutor(4) as pool:
+        added = pool.map(lambda n: store.add("feed", [[label(str(n // 4))]]), range(40))
+    assert sum(stored for stored, _ in added) == len(ids(store)) == 10
+
+
+def test_deleted_labels_stay_known_to_the_trainer(store, url):
+    store.add("feed", [[label("1"), label("2", "p2"), label("3", "p2")]])
+    store.add("other", [[label("2", "p2")]])
+    before = stored_labels(url, "feed", AUCTION)
+    assert store.delete("feed", labeller_id="p2", ids=["1", "2"]) == 1
+    assert store.delete("feed", labeller_id="p2") == 1
+    after = stored_labels(url, "feed", AUCTION)
+    assert after.fingerprints.tolist() == before.fingerprints.tolist()[:1]
+    assert set(after.known) == set(before.fingerprints)
+    assert ids(store, "other") == ["2"]
+    with pytest.raises(InvalidInputError, match="which labels"):
+        store.delete("feed")
+
+
+def test_deleting_leaves_no_trace_in_sqlite_files(tmp_path):
+    with closing(LabelStore(f"sqlite:///{tmp_path}/labels.db", create=True)) as store:
+        for n in range(50):
+            store.add(
+                "feed", [[label(f"SECRET{n}", "SECRET", free_text="SECRET" * 900), label(str(n))]]
+            )
+        with store.asking("feed", "SECRET", ["q"]) as asked:
+            asked.chosen = ["q"]
+        store.delete("feed", labeller_id="SECRET")
+        assert [path.name for path in tmp_path.iterdir() if b"SECRET" in path.read_bytes()] == []
+
+
+def test_asking_counts_answers_and_handouts(store):
+    store.add("feed", [[label(str(n), f"p{n}", "q1") for n in range(9)] + [label("x", "p2", "q2")]])
+    with store.asking("feed", "p1", ["q1", "q2", "q3"]) as asked:
+        asked.chosen = ["q3"]
+    with store.asking("feed", "p1", ["q1", "q2", "q3", "q4"]) as asked:
+        assert asked.people == {"q1": 3, "q2": 1, "q3": 1}
+        assert (asked.answered, asked.handed) == ({"q1"}, {"q3"})
+
+
+def test_the_trainer_creates_no_store(url, tmp_path):
+    for _ in range(2):
+        found = stored_labels(url, "feed", AUCTION)
+        assert (found.store_exists, found.labels.a.shape) == (False, (0, 2, 2))
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_processes_that_start_together_migrate_once(url):
+    script = (
+        "import sys, alembic.command; from pn_core.labels.store import LabelStore\n"
+        "print(flush=True); input(); sys.exit(not LabelStore(sys.argv[1], create=True).ping())"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    processes = [subprocess.Popen([sys.executable, "-c", script, url], **pipes) for _ in range(3)]
+    for process in processes:
+        process.stdout.readline()
+    for process in processes:
+        process.stdin.write(b"\n")
+    assert [process.wait(60) for process in processes] == [0, 0, 0]
+
+
+def test_migrations_give_the_schema_and_a_newer_one_is_refused(store, url):
+    assert ScriptDirectory(ROOT / "core/pn_core/labels/migrations").get_heads() == [schema.REVISION]
+    assert store.ping()
+    with sa.create_engine(url, poolclass=sa.NullPool).begin() as connection:
+        context = MigrationContext.configure(
+            connection, opts={"version_table": "label_store_version"}
+        )
+        assert compare_metadata(context, schema.metadata) == []
+        connection.exec_driver_sql("UPDATE label_store_version SET version_num = '0999'")
+    with pytest.raises(StoreUnavailableError, match=r"format 0999.*upgrade PreferenceNet"):
+        stored_labels(url, "feed", AUCTION)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://user:hunter2@/labels?host={}",
+        "postgresql://user@/labels?host={}&password=hunter2",
+        "postgresql://user:a@hunter2@/labels?host={}",
+        "postgresql://user:hunter2@db:port/labels",
+        "mysql://user:hunter2@/labels",
+        "hunter2",
+    ],
+)
+def test_no_message_shows_a_password(url, tmp_path):
+    with pytest.raises((InvalidInputError, StoreUnavailableError)) as caught:
+        stored_labels(url.format(tmp_path), "feed", AUCTION)
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_file_that_is_no_database_is_named(tmp_path):
+    (tmp_path / "labels.db").write_text("id,answer\n" * 100)
+    with pytest.raises(StoreUnavailableError, match=r"labels\.db cannot be used: file is not"):
+        stored_labels(f"sqlite:///{tmp_path}/labels.db", "feed", AUCTION)
