@@ -8,7 +8,6 @@ NextQuestions: each question has hundreds of answers to count, and none is fresh
 
 import csv
 import random
-import resource
 import statistics
 import subprocess
 import tempfile
@@ -105,11 +104,8 @@ def main(bidders, slots, stored, labels_url):
                 report_calls(f"{what}, with {stored:,} stored", times)
             print(f"Export: {command('export', name, '--output', path):.1f} s")
             print(f"Delete one labeller: {command('delete', name, '--labeller', 'p1'):.1f} s")
-        peak_mib = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
-        print(f"Peak memory of the server or a command: {peak_mib:.0f} MiB")
-        print(
-            f"Reading them for training: {seconds(stored_labels, labels_url, name, bundle.auction):.1f} s"
-        )
+        reading_s = seconds(stored_labels, labels_url, name, bundle.auction)
+        print(f"Reading them for training: {reading_s:.1f} s")
 
 
 if __name__ == "__main__":

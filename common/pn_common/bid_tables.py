@@ -16,6 +16,8 @@ HEADERS = {
 }
 """The headers that each column is known by, the usual one first."""
 
+_REMEMBERED_AMOUNTS = 100_000
+"""A log repeats its prices, and looking one up is far quicker than reading it."""
 _CODES = {"€": "EUR", "£": "GBP", "₹": "INR", "US$": "USD"}
 
 
@@ -26,6 +28,7 @@ class Amounts:
         self._table = table
         self._numerals = Numerals(table, [column for column in columns if column is not None])
         self._unit = ""
+        self._seen: dict[str, int] = {}
 
     @property
     def currency(self) -> str:
@@ -36,6 +39,13 @@ class Amounts:
         """None for an empty cell or a column that the table lacks."""
         if column is None or not cells[column]:
             return None
+        if (micros := self._seen.get(cells[column])) is None:
+            micros = self._read(line, cells, column)
+            if len(self._seen) < _REMEMBERED_AMOUNTS:
+                self._seen[cells[column]] = micros
+        return micros
+
+    def _read(self, line: int, cells: list[str], column: int) -> int:
         amount, unit = self._numerals.read(line, cells, column)
         unit = _CODES.get(unit, unit)
         if unit == "%":

@@ -14,6 +14,7 @@ from charset_normalizer import from_bytes
 from pn_common.errors import InvalidInputError
 
 MAX_FILE_BYTES = 2**30
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SEPARATORS = ",;\t|"
 _ROWS_ABOVE_HEADER = 50
 _MAX_COLUMNS = 16_384
@@ -33,8 +34,11 @@ def read_text(path: Path) -> str:
         raise InvalidInputError(f"{path} is larger than 1 GiB; split it")
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise InvalidInputError(f"{path} is a workbook or an archive; save its table as CSV")
-    # Left to choose among all encodings, the library takes short UTF-8 files for Cyrillic ones.
-    match = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=100).best()
+    # The first that decodes, not the library's likeliest: that is often wrong about short UTF-8.
+    matches = from_bytes(
+        content, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False
+    )
+    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
     if match is None:
         raise InvalidInputError(f"{path} is not text; save it as UTF-8")
     return unicodedata.normalize("NFC", _LEFTOVERS.sub("", str(match)))

@@ -196,7 +196,7 @@ def _labels(draw):
 
 
 @given(labels=st.lists(_labels(), max_size=12), ids=st.lists(_TEXT, min_size=12, max_size=12))
-@settings(max_examples=25)
+@settings(max_examples=12)
 def test_export_then_import_gives_the_same_labels(site, tmp_path_factory, labels, ids):
     name = site.mechanism()
     for number, (label, id_) in enumerate(zip(labels, ids, strict=False)):

@@ -57,7 +57,10 @@ def test_a_log_reads_the_same_however_it_was_saved(read, content):
     assert read(content) == AUCTIONS
 
 
-@pytest.mark.parametrize("name", ["犁杠掇狗", "Годо", "Vulo 👨\u200d🔧 ✅", "ÿ¤§±÷" * 9])
+@pytest.mark.parametrize(
+    "name",
+    ["犁杠掇狗", "Годо", "exampleÑÑÑÑÑÑ", "coding: cp1252 é", "Vulo 👨\u200d🔧 ✅", "ÿ¤§±÷" * 9],
+)
 def test_short_utf8_is_never_taken_for_another_encoding(read, name):
     assert list(read(LOG.replace("Café", name))[0][0]) == [name]
 

@@ -1,4 +1,4 @@
-"""The store on both databases. PostgreSQL is Debian's, started on a socket in a scratch folder."""
+"""The store on both databases."""
 
 import subprocess
 import sys
@@ -19,6 +19,7 @@ from pn_core.labels.store import IdTakenError, LabelStore, StoreUnavailableError
 from pn_core.labels.training import stored_labels
 from pn_core.spec import AuctionSpec
 from tests.support.labelling import ROOT
+from tests.support.services import postgres_cluster
 
 AUCTION = AuctionSpec(slots=("women", "men"), bidders=2)
 LAYOUT = Layout.of(AUCTION)
@@ -41,6 +42,13 @@ def label(id_, labeller_id="p1", question_id="", answer=Answer.FAIR, free_text="
         0,
         free_text,
     )
+
+
+@pytest.fixture(scope="module")
+def postgres_url():
+    with postgres_cluster() as cluster:
+        cluster.start()
+        yield cluster.url.replace("postgresql:", "postgresql+psycopg:")
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

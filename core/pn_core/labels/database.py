@@ -145,9 +145,9 @@ def _postgresql(address: sa.URL) -> sa.Engine:
 
 def _sqlite(address: sa.URL) -> sa.Engine:
     # Without isolation_level=None the driver would begin transactions itself, and too late.
-    engine = sa.create_engine(
-        address, connect_args={"timeout": _LOCK_WAIT_S, "isolation_level": None}
-    )
+    settings = {"timeout": _LOCK_WAIT_S, "isolation_level": None}
+    # Last in, first out: a write empties the page cache of every connection but its own.
+    engine = sa.create_engine(address, connect_args=settings, pool_use_lifo=True)
 
     @sa.event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _: object) -> None:
