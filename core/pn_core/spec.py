@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from pn_common.errors import InvalidInputError, nearest
+from pn_common.tables import read_text
 
 MAX_SEATS = 128
 MAX_SLOTS = 32
@@ -247,10 +248,8 @@ class Spec(_Section):
 def read_spec(path: Path) -> Spec:
     """Read a TOML spec. A relative `values.log` is relative to the spec's folder."""
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"), parse_float=Decimal)
+        table = tomllib.loads(read_text(path), parse_float=Decimal)
         spec = Spec.model_validate(table)
-    except UnicodeDecodeError:
-        raise InvalidInputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise InvalidInputError(f"{path} is not valid TOML: {error}") from None
     except ValidationError as error:

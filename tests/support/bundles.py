@@ -112,7 +112,6 @@ def random_plans(market, *, one_lot_each=None, fixed_by_slot=False):
         lots,
         reserves=torch.rand(seats, 4, 3) * 0.3,
         boosts=torch.rand(4) * -0.1,
-        admitted=torch.rand(seats, 4) < 0.9,
         fixed=None if unit else fixed,
         one_lot_each=unit if one_lot_each is None else one_lot_each,
         fixed_by_slot=fixed_by_slot,

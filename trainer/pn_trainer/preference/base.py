@@ -23,4 +23,4 @@ def shortfall(margin: Tensor) -> Tensor:
 
 def doubtful(margin: Tensor) -> Tensor:
     """Where training counts an allocation as a failure, which is well before it fails."""
-    return margin < 0.25
+    return margin < 0.5

@@ -25,8 +25,9 @@ class RegretNet(nn.Module):
     def forward(self, bids: Tensor, floors: Tensor) -> tuple[Tensor, Tensor]:
         """The allocation [auctions, seats, slots] and the premiums over the floors."""
         bids, floors = auctions_last(bids), auctions_last(floors)
-        charges, *logits = self.network(bids, floors).unbind(0)
         valid = indicator(bids >= floors, bids)
+        # A bid under its floor must count exactly as if it had not been sent.
+        charges, *logits = self.network(bids.where(bids >= floors, NO_BID), floors).unbind(0)
         # Softmaxes in which "unsold" has the logit 0. The bound keeps exp() finite in float32.
         claims = [(3 * each).clamp(max=60).exp() * valid for each in logits]
         shares = claims[0] / (1 + claims[0].sum(0))

@@ -1,11 +1,13 @@
 """A truthful mechanism's plans and lots in plain words."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from pn_common.money import MICROS_PER_UNIT
 from pn_trainer.market import Market
-from pn_trainer.truthful.plans import BARRED, Plans
+from pn_trainer.truthful.plans import Plans
 
 _MOST_PLANS = 12
 
@@ -47,26 +49,28 @@ class _Words:
             f"Plan {plan + 1} runs in {frequency:.1%} of auctions, with a boost of "
             f"{self._money(plans.boosts[plan])}."
         ]
-        admitted = (plans.reserves[:, plan, 0] < BARRED / 2).nonzero()[:, 0]
-        if len(admitted) < len(self.seats):
-            sentences.append(f"It admits {', '.join(self.seats[seat] for seat in admitted)}.")
         fixed = () if plans.fixed is None else plans.fixed[:, plan]
         for seat, shares in zip(self.seats, fixed, strict=False):
             if shares.any():
                 sentences.append(f"It gives {seat} {self._shares(shares)} outright.")
         for lot, shares in enumerate(plans.lots[plan]):
             if shares.any():
-                ends = dict.fromkeys(
-                    map(self._money, plans.reserves[admitted, plan, lot].aminmax())
-                )
-                sentences.append(
-                    f"Lot {lot + 1} is {self._shares(shares)}, "
-                    f"with a reserve of {' to '.join(ends)}."
-                )
+                reserves = self._reserves(plans.reserves[:, plan, lot])
+                sentences.append(f"Lot {lot + 1} is {self._shares(shares)}, with {reserves}.")
         return " ".join(sentences)
 
+    def _reserves(self, reserves: Tensor) -> str:
+        if len(reserves) > 5 or reserves.min() >= 0.98 * reserves.max():
+            ends = dict.fromkeys(map(self._money, reserves.aminmax()))
+            return f"a reserve of {' to '.join(ends)}"
+        each = (
+            f"{self._money(r)} for {seat}" for seat, r in zip(self.seats, reserves, strict=True)
+        )
+        return f"a reserve of {', '.join(each)}"
+
     def _money(self, amount: Tensor) -> str:
-        return f"{float(amount) * self.unit:,.4g} {self.auction.currency}"
+        digits = max(0, 2 - math.floor(math.log10(self.unit)))
+        return f"{float(amount) * self.unit:,.{digits}f} {self.auction.currency}"
 
     def _shares(self, shares: Tensor) -> str:
         named = zip(self.auction.slots, shares.tolist(), strict=True)

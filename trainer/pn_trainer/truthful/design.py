@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from pn_trainer.market import Market
-from pn_trainer.truthful.plans import BARRED, Plans
+from pn_trainer.truthful.plans import Plans
 
 _TINY_SHARE = 1e-3
 _SHARE_STEPS = 2.0**20
@@ -23,8 +23,6 @@ class Shape:
     """[seats, plans, lots]"""
     boosts: Tensor
     """[plans]"""
-    admitted: Tensor | None = None
-    """[seats, plans]; without it, every plan admits every seat."""
     fixed: Tensor | None = None
     """[plans, seats, slots]"""
     one_lot_each: bool = False
@@ -35,7 +33,6 @@ class Design(nn.Module):
     """Each plan splits each slot among its lots, its fixed shares and "unsold" by a softmax."""
 
     support: Tensor
-    barred: Tensor
 
     def __init__(self, shape: Shape, market: Market) -> None:
         super().__init__()
@@ -48,8 +45,6 @@ class Design(nn.Module):
         self.boosts = nn.Parameter(shape.boosts.clone())
         self.floor_boosts = nn.Parameter(torch.zeros_like(shape.boosts))
         self.log_weights = nn.Parameter(torch.zeros(market.auction.seats))
-        admitted = torch.ones(1, 1, dtype=torch.bool) if shape.admitted is None else shape.admitted
-        self.register_buffer("barred", ~admitted.unsqueeze(2), persistent=False)
 
     def parameter_groups(self) -> list[dict[str, object]]:
         """Adam's groups, each with a learning rate in its own unit."""
@@ -60,6 +55,11 @@ class Design(nn.Module):
             {"params": [self.floor_boosts], "lr": 0.03},
             {"params": [self.log_weights], "lr": 0.01 * spread / self.market.mean},
         ]
+
+    def pool_gradients(self) -> None:
+        """Lean each reserve's gradient towards its seat's and plan's mean, which is less noisy."""
+        assert self.reserves.grad is not None
+        self.reserves.grad += 5 * self.reserves.grad.mean(2, keepdim=True)
 
     def plans(self, *, exact: bool = False) -> Plans:
         """The mechanism. `exact` gives it in float64 on the CPU, with shares that sum exactly."""
@@ -83,7 +83,7 @@ class Design(nn.Module):
         reserves = read(self.reserves).clamp(min=0) * (lots @ slot_weights)
         return Plans(
             lots=lots,
-            reserves=reserves.masked_fill(self.barred.to(reserves.device), BARRED),
+            reserves=reserves,
             fixed=None if self.shape.fixed is None else parts[:, count:].transpose(0, 1),
             boosts=read(self.boosts) * (offered @ slot_weights),
             floor_boosts=offered * read(self.floor_boosts).unsqueeze(1),

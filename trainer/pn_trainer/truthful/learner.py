@@ -17,7 +17,7 @@ from pn_trainer.truthful.shapes import starting_shapes
 
 _STEPS = 60
 """For each design and stage. The stages that have few designs left take more."""
-_WIDE_TILT, _NARROW_TILT = 0.15, 0.02
+_WIDE_TILT, _NARROW_TILT = 0.15, 0.05
 """How far apart the outcomes that share a gradient may be, in standard deviations of a value."""
 
 
@@ -44,6 +44,8 @@ class TruthfulLearner(Learner):
             racing = racing[: 1 + (left + 1) // 2]
         for index in racing:
             steps = _STEPS * self.spec.training.effort * (2.5 if len(racing) <= 2 else 1)
+            # Steps are cheaper without a preference, and its last tenth of a percent takes many.
+            steps *= 1 if stage.preference or left > 1 else 3
             self._train(index, stage, max(2, round(steps)))
             advance(1 / len(racing))
         return self._rank([0, *sorted(racing)], stage.preference, 2048 if left else 16384)
@@ -76,7 +78,7 @@ class TruthfulLearner(Learner):
             return float(within * 0.08 ** (stage.progress(step, steps) ** 2))
 
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, pace)
-        batch = min(max(2**17 // design.reserves.numel(), 256), 1024)
+        batch = min(max(2**17 // design.reserves.numel(), 256), 1024 if stage.preference else 4096)
         prices = self.prices[index]
         for step in range(steps):
             width = _WIDE_TILT * (_NARROW_TILT / _WIDE_TILT) ** stage.progress(step, steps)
@@ -87,32 +89,39 @@ class TruthfulLearner(Learner):
             loss = revenue * unfairness_price * result.unfairness - result.revenue
             optimizer.zero_grad()
             torch.autograd.backward(loss + regret_price * result.regret)
+            design.pool_gradients()
             optimizer.step()
             schedule.step()
             with torch.no_grad():
                 design.reserves.clamp_(min=0)
+                # A positive boost would only shift the empty plan's total, on a plateau.
+                design.boosts.clamp_(max=0)
                 measured = torch.stack([result.failures, result.regret])
                 targets = torch.stack([self.failure_target, self.regret_target(revenue)])
                 prices += 0.03 * (measured / targets - 1).clamp(max=2)
-                prices.clamp_(prices.new_tensor([-0.5, -2]), prices.new_tensor([2.5, 4]))
+                prices.clamp_(prices.new_tensor([-5, -2]), prices.new_tensor([2.5, 4]))
 
     def _rank(self, indices: list[int], preference: Preference | None, count: int) -> Progress:
         auctions = self.market.tuning(count)
         self.merits.fill_(-torch.inf)
-        leading: tuple[Tensor, Trial] | None = None
+        results, merits = {}, {}
         for index in indices:
             with torch.no_grad():
-                result = trial(self.designs[index].plans(), auctions, self.market, preference)
+                plans = self.designs[index].plans()
+            results[index] = trial(plans, auctions, self.market, preference)
             # Size costs serving time, and a large design fits the trained conditions more closely.
-            size = self.designs[index].shape.lots.shape[:2].numel()
-            merit = self._merit(result) * (1 - 0.0004 * math.log2(size))
+            size = plans.lots.shape[:2].numel()
+            merits[index] = self._merit(results[index]) * (1 - 0.0004 * math.log2(size))
+        leading = indices[0]
+        for index in indices[1:]:
             # A design must beat the simpler ones by more than chance.
-            doubt = 0.0 if leading is None else (merit - leading[0]).std() / len(merit) ** 0.5
-            self.merits[index] = merit.mean() - 2 * doubt
-            if index == int(self.merits.argmax()):
-                leading = merit, result
-        assert leading is not None
-        revenue, failures, regret = (float(each.mean()) for each in leading[1])
+            lead = merits[index] - merits[leading]
+            if lead.mean() > 2 * lead.std() / len(lead) ** 0.5:
+                leading = index
+        for index in indices:
+            self.merits[index] = merits[index].mean()
+        self.merits[leading] = self.merits.max() + 1e-3 * self.market.mean
+        revenue, failures, regret = (float(each.mean()) for each in results[leading])
         return Progress(revenue, regret, 1 - failures)
 
     def _merit(self, result: Trial) -> Tensor:

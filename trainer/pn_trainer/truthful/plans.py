@@ -16,8 +16,8 @@ from pn_trainer.truthful.matching import best_matching, contributions
 
 MAX_BID = 2.0**20
 """In trained ranges. A higher bid counts as this, which keeps its price exact."""
-BARRED = 2.0**60
-"""Taken off the bid of a seat that may not have a lot."""
+_BARRED = 2.0**60
+"""Taken off the offer for a lot when a bid on one of its slots is missing."""
 _STEPS = 2.0**32
 
 
@@ -61,7 +61,7 @@ class Plans:
     lots: Tensor
     """[plans, lots, slots] shares."""
     reserves: Tensor
-    """[seats, plans, lots], never negative; `BARRED` where the plan does not admit the seat."""
+    """[seats, plans, lots], never negative."""
     fixed: Tensor | None
     """[seats, plans, slots] shares given outright."""
     boosts: Tensor
@@ -99,10 +99,10 @@ class Plans:
         features = torch.cat([bids.surplus * weights, bids.missing], 1)
         shares, shape = self.lots.flatten(0, 1), self.lots.shape[:2]
         reserves = (self.reserves.flatten(1).unsqueeze(2) - shares @ bids.floors).relu()
-        lots = torch.unflatten(_barring(shares, BARRED) @ features - weights * reserves, 1, shape)
+        lots = torch.unflatten(_barring(shares, _BARRED) @ features - weights * reserves, 1, shape)
         fixed = None
         if self.fixed is not None:
-            fixed = _barring(self.fixed, 0.0 if self.fixed_by_slot else BARRED) @ features
+            fixed = _barring(self.fixed, 0.0 if self.fixed_by_slot else _BARRED) @ features
         return Offers(lots, fixed, self.boosts.unsqueeze(1) + self.floor_boosts @ bids.floors)
 
     def choose(self, offers: Offers) -> Choice:

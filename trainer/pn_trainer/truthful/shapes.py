@@ -12,8 +12,10 @@ from torch import Tensor
 
 from pn_trainer.baselines import by_slot, tuned_reserves
 from pn_trainer.market import Market
-from pn_trainer.truthful.design import Shape
+from pn_trainer.truthful.design import Design, Shape
 
+_TARIFFS = ([0.4, 1.6], [0.3, 0.7, 1.6])
+"""Reserves as parts of the monopoly price."""
 _MAX_OFFERS = 4096
 """Seats times plans times lots, which is what an auction costs to train on and to serve."""
 
@@ -29,15 +31,10 @@ def _additive(market: Market, with_preference: bool) -> Iterator[Shape]:
     whole, each_slot = torch.ones(1, 1, slots), torch.eye(slots).unsqueeze(0)
     if slots > 1:
         yield _priced("all slots as one lot", whole, market)
-    if slots > 1 and (2**seats - 1) * seats * slots <= _MAX_OFFERS:
-        # A plan for each set of bidders, with a boost that falls as it grows, is an entry fee.
-        admitted = _subsets(seats).T
-        lots = each_slot.expand(admitted.shape[1], -1, -1)
-        shape = _priced("entry fees", lots, market, admitted=admitted)
-        fee = 0.45 * market.mean / seats**1.5
-        yield dataclasses.replace(
-            shape, reserves=0.4 * shape.reserves, boosts=-fee * admitted.sum(0).float()
-        )
+    # Entry fees earn the most without a preference, but suit few preferences: one form is enough.
+    for tariffs in _TARIFFS[: 1 if with_preference else None]:
+        if slots > 1 and len(tariffs) ** seats * seats * slots <= _MAX_OFFERS * 2 // len(tariffs):
+            yield _entry_fees(torch.tensor(tariffs), market)
     if not with_preference:
         return
     on_sale = _subsets(slots).float() if slots <= 4 else torch.ones(1, slots)
@@ -90,6 +87,27 @@ def _priced(name: str, lots: Tensor, market: Market, **settings: Any) -> Shape:
     return Shape(
         name, lots, torch.unflatten(reserves, 1, lots.shape[:2]), torch.zeros(len(lots)), **settings
     )
+
+
+def _entry_fees(tariffs: Tensor, market: Market) -> Shape:
+    """Each bidder picks a tariff: the lower its reserves, the higher its fee.
+
+    There is a plan for every such choice by all seats, with their fees as its negative boost.
+    """
+    seats, slots = market.auction.seats, len(market.auction.slots)
+    parts = torch.cartesian_prod(*[tariffs] * seats).view(-1, seats).T
+    shape = _priced("entry fees", torch.eye(slots).expand(parts.shape[1], -1, -1), market)
+    shape = dataclasses.replace(shape, reserves=parts.unsqueeze(2) * shape.reserves)
+    if seats > 3:
+        fees = 1.2 * (1 - parts).relu().sum(0) * market.mean / seats
+    else:
+        # With few rivals, fees come close to all that a bidder expects to gain by entering.
+        with torch.no_grad():
+            plans = Design(shape, market).to(market.device).plans()
+            totals = plans.choose(plans.offers(plans.read(*market.sample(2000)))).totals.mean(1)
+        alone = totals[(parts < 1).sum(0) > 0].min()
+        fees = ((totals - 0.7 * alone).relu() / market.slot_weights.sum()).cpu()
+    return dataclasses.replace(shape, boosts=-fees)
 
 
 def _shared(name: str, lots: Tensor, market: Market, *, by_slot: bool) -> Shape:

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+import torch
+
+from pn_core.outcome import infer
+from pn_core.regret import fast_regret, thorough_regret
+from pn_core.search import Effort
+from pn_trainer.audit import audit_afresh
+from pn_trainer.learner import Stage
+from pn_trainer.market import SimulatedMarket
+from pn_trainer.regretnet.learner import RegretNetLearner
+from pn_trainer.tensors import auctions_first, auctions_last, best_rival, leader
+from tests.support.bundles import make_spec, random_bundle, random_learner
+
+
+def sealed_bid(*, first_price, slots):
+    def mechanism(bids, floors):
+        bids = auctions_last(bids).relu()
+        wins = leader(bids, bids.amax(0))
+        return auctions_first(wins), (wins * (bids if first_price else best_rival(bids))).sum(1).T
+
+    spec = make_spec(slots=list("abcdefghij"[:slots]))
+    learner = random_learner(spec)
+    learner.mechanism, learner.adversary = lambda: mechanism, lambda: None
+    return random_bundle(spec, scorer=False, learner=learner)
+
+
+def test_the_audit_finds_first_prices_known_regret():
+    audit = audit_afresh(sealed_bid(first_price=True, slots=2), 20_000, seed=0)
+    # The winner could have bid the other's value: E|v1 - v2| = 1/3 on each slot.
+    assert audit.regret.mean.value == pytest.approx(2 / 3, abs=3 * audit.regret.mean.error)
+    assert audit.revenue.value == pytest.approx(4 / 3, abs=0.01)
+    assert audit.regret.best_response_revenue.value < 0.6 * audit.regret.truthful_revenue.value
+
+
+def test_the_search_finds_most_of_first_prices_regret_at_ten_slots():
+    bundle = sealed_bid(first_price=True, slots=10)
+    values, floors = np.rint(np.random.default_rng(0).random((40, 2, 10)) * 1e6), np.zeros((40, 10))
+    found = thorough_regret(bundle, values, floors, infer(bundle, values, floors)).gains.sum()
+    assert 0.9 < found / np.abs(values[:, 0] - values[:, 1]).sum() <= 1
+
+
+def test_the_audit_finds_none_in_second_price():
+    audit = audit_afresh(sealed_bid(first_price=False, slots=2), 20_000, 500, seed=0)
+    assert audit.regret.worst == 0
+    assert audit.revenue.value == pytest.approx(audit.baselines["second price"].value, abs=1e-5)
+
+
+@pytest.mark.parametrize(("slots", "demand", "low"), [(2, "additive", 0), (4, "unit", 2)])
+def test_ten_times_the_effort_finds_at_most_a_tenth_more(slots, demand, low):
+    values = {"uniform": [low, low + 1]}
+    spec = make_spec(slots=list("abcd"[:slots]), demand=demand, values=values)
+    market = SimulatedMarket(spec, torch.device("cpu"))
+    learner = RegretNetLearner(spec, market, fair=False)
+    learner.learn(Stage(0, 1, None), lambda part: None)
+    bundle = random_bundle(spec, scorer=False, learner=learner)
+    values, floors = (
+        np.rint(each.double().numpy() * market.scale_micros) for each in market.sample(60)
+    )
+    outcome = infer(bundle, values, floors)
+    usual = thorough_regret(bundle, values, floors, outcome)
+    tenfold = thorough_regret(bundle, values, floors, outcome, Effort(64, restarts=10, steps=60))
+    assert 0 < tenfold.gains.sum() <= 1.1 * usual.gains.sum()
+    assert fast_regret(bundle, values, floors, outcome).gains.sum() <= usual.gains.sum()
+
+    bids = values.copy()
+    bids[:, 0] = usual.bids[:, 0]
+    lied = infer(bundle, bids, floors)
+    extra = (
+        ((lied.allocation - outcome.allocation) * values).sum(2) - lied.payments + outcome.payments
+    )
+    np.testing.assert_allclose(extra[:, 0], usual.gains[:, 0], atol=0.05)

@@ -1,0 +1,51 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from pn_core import bundle as files
+from pn_core.runtime import Graph
+from pn_trainer.graphs import export_graphs
+from pn_trainer.preference.rules import Rules
+from pn_trainer.preference.scorer import Scorer
+from tests.support.bundles import make_spec, random_learner
+
+
+@pytest.mark.parametrize(
+    ("settings", "judge"),
+    [
+        ({"family": "regretnet", "supply": [0.8, 0.2]}, "bidder"),
+        ({"family": "regretnet", "bidders": ["a", "b", "c", "d"], "demand": "unit"}, "slot"),
+        ({"family": "truthful", "bidders": 3, "demand": "unit"}, "rules"),
+    ],
+)
+def test_onnx_agrees_with_torch(settings, judge):
+    values = {"uniform": [0, 200], "presence": 0.8, "bid_rate": 0.8, "floors": [0, 50]}
+    mixture = {"rule": {"tvf": 1, "entropy": 1, "quota": 1}}
+    spec = make_spec(values=values, preference=mixture, **settings)
+    learner = random_learner(spec)
+    preference = (
+        Rules(spec.preference, spec.auction)
+        if judge == "rules"
+        else Scorer(spec.auction, bidder_basis=judge == "bidder").double()
+    )
+    graphs = export_graphs(learner, preference)
+    auctions, scale = learner.market.sample(500), learner.market.scale_micros
+    bids, floors = auctions.values.double(), auctions.floors.double()
+    eligible = auctions.eligible.double()
+    with torch.no_grad():
+        allocation, premiums = learner.mechanism()(bids, floors)
+        scores = preference.score(allocation, eligible)
+    micros = (bids.numpy() * scale, floors.numpy() * scale)
+
+    for rows in (slice(1), slice(None)):
+        shares, charged = Graph(graphs[files.MECHANISM])(*(each[rows] for each in micros))
+        np.testing.assert_allclose(shares, allocation[rows], atol=1e-6)
+        np.testing.assert_allclose(charged / scale, premiums[rows], atol=1e-6)
+    (scored,) = Graph(graphs[files.SCORER])(allocation.numpy(), eligible.numpy())
+    np.testing.assert_allclose(scored, scores, atol=1e-5)
+    _, explored = Graph(graphs[files.EXPLORER])(*(each.astype(np.float32) for each in micros))
+    np.testing.assert_allclose(explored / scale, premiums, atol=1e-4)
+    checkout = str(Path(__file__).parents[2]).encode()
+    assert not any(checkout in graph for graph in graphs.values())

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+import torch
+
+from pn_common.errors import InvalidInputError
+from pn_trainer.logged_market import open_market
+from tests.support.bundles import make_spec
+
+
+def market_of(values, **settings):
+    return open_market(make_spec(values=values, **settings), torch.device("cpu"))
+
+
+def write_log(path, auctions):
+    rng = np.random.default_rng(0)
+    rows = [
+        f"{auction},b{bidder},{rng.integers(100, 30_000) / 100},20"
+        for auction in range(auctions)
+        for bidder in range(1 + auction % 5)
+    ]
+    path.write_text("\n".join(["auction,bidder,bid,floor", *rows]))
+    return {"log": path}
+
+
+def held_out(market):
+    return {
+        tuple(sorted((row * market.scale_micros).round().flatten().tolist()))
+        for row in next(market.held_out(10**6, 10**6)).values.relu()
+    }
+
+
+def test_bidders_with_a_valid_bid_fill_the_first_seats():
+    sparse = {"uniform": [0, 1], "presence": 0.5, "bid_rate": 0.8, "floors": [0, 0.4]}
+    auctions = market_of(sparse, bidders=4).sample(2000)
+    present = auctions.eligible.any(2).int()
+    assert (present[:, :-1] >= present[:, 1:]).all()
+    assert (auctions.values[present == 0] < 0).all()
+    assert set(present.sum(1).tolist()) == {0, 1, 2, 3, 4}
+
+
+def test_named_bidders_keep_their_seat_and_range():
+    market = market_of({"uniform": [[0, 1], [4, 8]], "presence": 0.5}, bidders=["small", "large"])
+    values = market.sample(2000).values * 8
+    assert values[:, 0].max() <= 1
+    assert values[:, 1][values[:, 1] >= 0].min() >= 4
+
+
+def test_lognormal_values_have_their_median():
+    market = market_of({"lognormal": [np.log(3), 0.5]})
+    assert market.sample(20_000).values.median() * market.scale_micros == pytest.approx(
+        3e6, rel=0.02
+    )
+
+
+def test_held_out_auctions_stay_held_out_as_a_log_grows(tmp_path):
+    short, long = (
+        market_of(write_log(tmp_path / "bids.csv", count), bidders=5, slots=["top"])
+        for count in (200, 400)
+    )
+    assert 25 < len(held_out(short)) < 55
+    assert held_out(short) < held_out(long)
+    assert len(held_out(long)) + len(long.tuning(10**6).values) >= 390
+
+
+def test_a_short_log_is_refused(tmp_path):
+    with pytest.raises(InvalidInputError, match="has 5 auctions"):
+        market_of(write_log(tmp_path / "bids.csv", 5), slots=["top"])

@@ -1,0 +1,153 @@
+import numpy as np
+import pytest
+import torch
+
+from pn_core.label_set import LabelSet
+from pn_trainer.market import SimulatedMarket
+from pn_trainer.preference import simulated
+from pn_trainer.preference.fitting import fit_scorer
+from pn_trainer.preference.pool import build_pool, varied
+from pn_trainer.preference.rules import Rule, Rules, tvf
+from tests.support.bundles import make_spec, random_plans
+
+SPEC = make_spec()
+
+
+def allocations(count, spec=SPEC):
+    market = SimulatedMarket(spec, torch.device("cpu"))
+    return varied(torch.ones(count, spec.auction.seats, len(spec.auction.slots)), market)
+
+
+def labels_of(a, said_yes, *, b=None, labeller=None):
+    yes, count, everybody = np.asarray(said_yes, float), len(a), np.ones(a.shape, bool)
+    return LabelSet(
+        a.numpy(),
+        everybody,
+        (0 * a if b is None else b).numpy(),
+        everybody & (b is not None),
+        np.full(count, b is not None),
+        np.zeros(count, bool),
+        yes,
+        1 - yes,
+        np.full(count, -1) if labeller is None else labeller,
+    )
+
+
+def scores(fit, shares):
+    return fit.scorer.score(shares, torch.ones_like(shares))
+
+
+def is_even(shares):
+    return tvf(shares, None) < 0.204
+
+
+@pytest.mark.parametrize(
+    ("name", "threshold"), [("tvf", 0.204), ("entropy", 1.379), ("quota", 0.2)]
+)
+def test_thresholds_are_the_papers(name, threshold):
+    assert float(Rule(name, SPEC.auction).thresholds[2]) == pytest.approx(threshold, abs=1.5e-3)
+
+
+@pytest.mark.parametrize("name", ["tvf", "entropy", "quota"])
+def test_rules_pass_selling_nothing_and_leave_out_absent_bidders(name):
+    rule, shares = Rule(name, make_spec(bidders=3).auction), allocations(200)
+    assert rule.slack(torch.zeros(1, 3, 2), torch.ones(1, 3, 2)) >= 0
+    padded = [torch.cat([each, torch.zeros(200, 1, 2)], 1) for each in (shares, 0 * shares + 1)]
+    alone = Rule(name, SPEC.auction).slack(shares, torch.ones_like(shares))
+    torch.testing.assert_close(rule.slack(*padded), alone, atol=1e-3, rtol=1e-3)
+
+
+def test_a_quota_counts_only_those_eligible_for_the_slot():
+    shares, rule = torch.tensor([[[0.5, 1.0], [0.5, 0.0]]]), Rule("quota", SPEC.auction)
+    assert rule.slack(shares, torch.ones_like(shares)) < 0
+    assert rule.slack(shares, (shares > 0).float()) > 0
+
+
+def simulate(shares, **preference):
+    spec = make_spec(preference=preference).preference
+    everybody = np.ones(shares.shape, bool)
+    return simulated.verdicts(Rules(spec, SPEC.auction), spec, shares.numpy(), everybody).votes_for
+
+
+def test_simulated_labellers_follow_noise_bands_and_mixtures():
+    def fair(row, **preference):
+        return simulate(torch.tensor([[row, [0.0, 0.0]]]).expand(4000, -1, -1), **preference).mean()
+
+    assert fair([1.0, 0.0], rule="tvf") == 0
+    assert fair([1.0, 0.0], rule="tvf", noise="probit") == pytest.approx(0.15, abs=0.02)
+    assert fair([0.602, 0.5], rule="tvf", noise="probit") == pytest.approx(0.5, abs=0.03)
+    assert [fair([x, 0.5], rule="tvf", band=[0.3, 0.5]) for x in (0.5, 0.7, 0.9)] == [0, 1, 0]
+    assert fair([1.0, 1.0], rule={"tvf": 3, "quota": 1}) == pytest.approx(0.75, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("bidders", "rule"),
+    [
+        (3, lambda x: x[:, :, 1].amax(1) < 0.5),
+        (["a", "b", "c"], lambda x: x[:, 2].sum(1) > 0.4),
+    ],
+    ids=["a slot", "a named bidder"],
+)
+def test_it_learns_a_preference_that_singles_out(bidders, rule):
+    spec = make_spec(bidders=bidders)
+    asked, fresh = allocations(500, spec), allocations(2000, spec)
+    fit = fit_scorer(labels_of(asked, rule(asked)), spec.auction, 0.75)
+    assert ((scores(fit, fresh) >= 0.5) == rule(fresh)).float().mean() > 0.95
+
+
+def test_scores_are_calibrated_under_noise():
+    asked, fresh = allocations(3000), allocations(20_000)
+    noisy = {"rule": "tvf", "noise": "probit"}
+    fit = fit_scorer(labels_of(asked, simulate(asked, **noisy)), SPEC.auction, 0.75)
+    predicted, answers = scores(fit, fresh).numpy(), simulate(fresh, **noisy)
+    for low in (0, 0.25, 0.5, 0.75):
+        part = (low <= predicted) & (predicted < low + 0.25)
+        assert predicted[part].mean() == pytest.approx(answers[part].mean(), abs=0.06)
+
+
+def test_random_labellers_are_left_out_but_not_those_who_disagree():
+    asked, labeller = allocations(1000), np.arange(1000) % 10
+    answers = np.where(labeller < 2, np.random.default_rng(0).random(1000) < 0.5, is_even(asked))
+    answers = np.where(labeller == 2, ~answers, answers)
+    fit = fit_scorer(labels_of(asked, answers, labeller=labeller), SPEC.auction, 0.75)
+    assert set(labeller[fit.careless]) == {0, 1}
+
+
+def test_coin_flips_teach_nothing():
+    fit = fit_scorer(labels_of(allocations(300), torch.rand(300) < 0.5), SPEC.auction, 0.75)
+    assert not fit.informative
+
+
+@pytest.mark.parametrize("strictness", [0.5, 0.75])
+def test_with_comparisons_alone_strictness_sets_the_pass_mark(strictness):
+    a, b = allocations(500), allocations(500)
+    fit = fit_scorer(labels_of(a, tvf(a, None) < tvf(b, None), b=b), SPEC.auction, strictness)
+    passed = scores(fit, torch.cat([a, b])) >= 0.5
+    assert passed.float().mean() == pytest.approx(1 - strictness, abs=0.01)
+    assert fit.held_out_accuracy > 0.9
+
+
+@pytest.mark.parametrize("demand", ["additive", "unit"])
+def test_questions_are_feasible_distinct_and_near_the_pass_mark(demand):
+    spec = make_spec(demand=demand, values={"uniform": [0, 1], "bid_rate": 0.9})
+    market, asked = SimulatedMarket(spec, torch.device("cpu")), allocations(500, spec)
+    fit, plans = (
+        fit_scorer(labels_of(asked, is_even(asked)), spec.auction, 0.75),
+        random_plans(market),
+    )
+
+    def mechanism(bids, floors):
+        return [each.float() for each in plans(bids.double(), floors.double())]
+
+    blind, informed = (build_pool(market, [mechanism], scorer) for scorer in (None, fit.scorer))
+    shares = informed.allocations
+    assert shares.sum(1).max() <= 1 + 1e-6
+    assert demand == "additive" or shares.sum(2).max() <= 1 + 1e-6
+    assert not shares[~informed.eligible].any()
+    assert len(np.unique(shares + 2 * informed.eligible, axis=0)) == len(shares) > 3000
+    assert (informed.pairs[:, 0] != informed.pairs[:, 1]).all()
+    near = [
+        (tvf(torch.tensor(pool.allocations[:250]), None) - 0.204).abs().lt(0.06).sum()
+        for pool in (blind, informed)
+    ]
+    assert near[1] > 1.5 * near[0]

@@ -1,0 +1,138 @@
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pn_core.arrays import NO_BID
+from pn_core.outcome import infer
+from pn_core.regret import fast_regret, thorough_regret, under_floor
+from pn_trainer.baselines import baseline_revenues, tuned_reserves
+from pn_trainer.learner import Stage, revenues
+from pn_trainer.market import SimulatedMarket
+from pn_trainer.preference.rules import Rules
+from pn_trainer.truthful.learner import TruthfulLearner
+from pn_trainer.truthful.matching import best_matching, contributions
+from tests.support.bundles import make_bundle, make_spec, random_plans
+
+SPARSE = {"uniform": [0, 1], "presence": 0.8, "bid_rate": 0.8, "floors": [0, 0.4]}
+
+
+def market_of(bidders=2, slots=2, **settings):
+    spec = make_spec(family="truthful", bidders=bidders, slots=list("abcdef"[:slots]), **settings)
+    return spec, SimulatedMarket(spec, torch.device("cpu"))
+
+
+def trained(spec, market):
+    rules = Rules(spec.preference, spec.auction) if spec.preference.rule else None
+    learner = TruthfulLearner(spec, market, fair=bool(rules))
+    for number in range(7):
+        learner.learn(Stage(number, 7, rules), lambda part: None)
+    return learner.mechanism()
+
+
+def best_total(gains):
+    seats, lots = gains.shape
+    return max(
+        sum(gains[seat, lot] for lot, seat in enumerate(takers) if seat < seats)
+        for takers in itertools.permutations(range(seats + lots), lots)
+    )
+
+
+@given(st.integers(1, 4), st.integers(1, 3), st.integers(0, 1000), st.sampled_from([2, 1000]))
+def test_matching_and_contributions_agree_with_brute_force(seats, lots, seed, levels):
+    table = np.random.default_rng(seed).integers(-levels // 2, levels + 1, (seats, lots)) / 1024
+    gains = torch.tensor(table).view(seats, 1, lots, 1)
+    matching = best_matching(gains)
+    assert matching.sum(0).max() <= 1
+    assert matching.sum(2).max() <= 1
+    assert float((matching * gains).sum()) == best_total(table)
+    falls = [best_total(table) - best_total(np.delete(table, seat, 0)) for seat in range(seats)]
+    assert contributions(gains, matching).flatten().tolist() == falls
+
+
+def assert_no_lie_gains(plans, market, reach):
+    count, shape = 400, (400, market.auction.seats, len(market.auction.slots))
+
+    def prices():
+        far = torch.where(torch.rand(count, shape[1], 1) < 0.3, reach, 1.0)
+        return (torch.rand(shape, dtype=torch.float64) * far).round(decimals=1)
+
+    floors = (torch.rand(count, shape[2]) * 0.4 * (torch.rand(count, 1) < 0.5)).double()
+    values = (floors.unsqueeze(1) + prices()).where(torch.rand(shape) < 0.85, NO_BID)
+    worth = (values - floors.unsqueeze(1)).relu() * plans.slot_weights
+
+    def utilities(bids):
+        allocation, premiums = plans(bids, floors)
+        assert premiums.min() > -1e-8
+        return (allocation * worth).sum(2) - premiums
+
+    truthful = utilities(values)
+    assert truthful.min() > -1e-8
+    for seat, _ in itertools.product(range(shape[1]), range(4)):
+        lies = torch.where(torch.rand(shape) < 0.5, values * 2 * torch.rand(shape), prices())
+        bids = values.clone()
+        bids[:, seat] = lies.where((values >= 0) & (torch.rand(shape) < 0.9), NO_BID)[:, seat]
+        assert (utilities(bids) - truthful)[:, seat].max() < 1e-8
+
+
+@pytest.mark.parametrize("reach", [1.0, 10_000.0])
+@pytest.mark.parametrize(
+    ("auction", "design"),
+    [
+        ({}, {}),
+        ({}, {"fixed_by_slot": True}),
+        ({"supply": [0.7, 0.2, 0.1]}, {}),
+        ({}, {"one_lot_each": True}),
+        ({"demand": "unit"}, {}),
+    ],
+)
+def test_no_lie_gains_under_random_parameters(auction, design, reach):
+    for bidders in (1, 2, 4):
+        _, market = market_of(bidders, 3, **auction)
+        assert_no_lie_gains(random_plans(market, **design), market, reach)
+
+
+@pytest.mark.parametrize(("demand", "rule"), [("additive", "quota"), ("unit", "tvf")])
+def test_no_lie_gains_after_training(demand, rule):
+    spec, market = market_of(
+        demand=demand,
+        values=SPARSE,
+        preference={"rule": rule, "explicit": True},
+        training={"effort": 0.15},
+    )
+    assert_no_lie_gains(trained(spec, market), market, 10_000.0)
+
+
+@pytest.mark.parametrize("demand", ["additive", "unit"])
+def test_search_finds_gains_only_for_bidders_under_a_floor(demand):
+    bundle, rng = make_bundle(family="truthful", demand=demand), np.random.default_rng(0)
+    values = np.rint(rng.random((300, 2, 2)) * rng.choice([1e6, 1e6, 1e10], (300, 2, 1)))
+    floors = np.rint(rng.random((300, 2)) * 4e5)
+    outcome = infer(bundle, values, floors)
+    under = under_floor(values, outcome) & outcome.eligible.any(2)
+    for check in (fast_regret, thorough_regret):
+        regret = check(bundle, values, floors, outcome)
+        assert (regret.proven == ~under).all()
+        assert regret.gains[~under].max() == 0
+        assert regret.gains[under].max() > 1000
+
+
+def test_the_baselines_earn_what_theory_says():
+    _, market = market_of()
+    reserves = tuned_reserves(market)
+    earned = baseline_revenues(market, market.sample(400_000), reserves)
+    assert reserves.tolist() == pytest.approx([0.5, 0.5], abs=0.03)
+    assert [float(each.mean()) for each in earned.values()] == pytest.approx(
+        [2 / 3, 5 / 6], abs=2e-3
+    )
+
+
+def test_one_bidder_comes_close_to_the_known_optimum():
+    spec, market = market_of(1, training={"effort": 0.4})
+    auctions = market.sample(1_000_000)
+    allocation, premiums = trained(spec, market)(auctions.values.double(), auctions.floors.double())
+    revenue = revenues(market, auctions, allocation.float(), premiums).mean()
+    assert 0.545 < revenue < 0.5492 + 0.0012  # Manelli and Vincent, with three standard errors.
