@@ -1,5 +1,6 @@
 """The store on both databases."""
 
+import shutil
 import subprocess
 import sys
 import uuid
@@ -16,9 +17,10 @@ from pn_common.errors import InvalidInputError
 from pn_core.labels import schema
 from pn_core.labels.records import Answer, Label, Layout, pack_shares
 from pn_core.labels.store import IdTakenError, LabelStore, StoreUnavailableError
-from pn_core.labels.training import stored_labels
+from pn_core.labels.training import FAILED_CHECK, stored_labels
 from pn_core.spec import AuctionSpec
 from tests.support.labelling import ROOT
+from tests.support.server import eventually
 from tests.support.services import postgres_cluster
 
 AUCTION = AuctionSpec(slots=("women", "men"), bidders=2)
@@ -183,3 +185,44 @@ def test_a_file_that_is_no_database_is_named(tmp_path):
     (tmp_path / "labels.db").write_text("id,answer\n" * 100)
     with pytest.raises(StoreUnavailableError, match=r"labels\.db cannot be used: file is not"):
         stored_labels(f"sqlite:///{tmp_path}/labels.db", "feed", AUCTION)
+
+
+def test_a_store_in_the_first_format_opens_whole(tmp_path):
+    shutil.copy(ROOT / "tests/labels/fixtures/format-0001.sqlite", tmp_path / "labels.db")
+    url = f"sqlite:///{tmp_path}/labels.db"
+    with closing(LabelStore(url, create=True)) as store:
+        assert [label.free_text for _, label in store.scan("feed")] == [*[""] * 4, "Même mélange."]
+    found = stored_labels(
+        url, "feed", AuctionSpec(slots=("women", "men"), bidders=("acme", "zenith"))
+    )
+    assert found.labels.a.reshape(2, 4).tolist() == [[0.1, 0.2, 0.3, 0], [0.5] * 4]
+    assert found.labels.a_eligible[0].tolist() == [[True, True], [True, False]]
+    assert found.labels.b[1].tolist() == [[0.9, 0.1], [0.25, 0.75]]
+    assert found.labels.bidder_basis.tolist() == [False, True]
+    assert (found.labels.votes_for.tolist(), found.labels.votes_against.tolist()) == (
+        [1, 2],
+        [0, 5],
+    )
+    assert found.left_out == {FAILED_CHECK: 1}
+    # Bundles hold these numbers, so the hash can never change. The second label was deleted.
+    assert {17797172410793473910, 1962751598315765836} < set(found.known.tolist())
+
+
+@pytest.mark.parametrize("url", ["postgresql"], indirect=True)
+def test_lopsided_statistics_do_not_make_postgresql_read_every_label_for_every_id(store, url):
+    engine = sa.create_engine(url, poolclass=sa.NullPool, isolation_level="AUTOCOMMIT")
+    store.add("votes", [[label(str(n)) for n in range(5000)]])
+    with engine.connect() as connection:
+        connection.exec_driver_sql("ANALYZE")
+    with store.asking("votes", "p1", [f"q{n}" for n in range(1000)]):
+        pass
+    store.add("new", [[label(f"{batch}-{n}") for n in range(100)] for batch in range(50)])
+    store.close()
+    with engine.connect() as connection:
+        read = "SELECT seq_tup_read + idx_tup_fetch, n_tup_ins FROM pg_stat_user_tables"
+
+        def counts():
+            return connection.exec_driver_sql(f"{read} WHERE relname = 'labels'").one()
+
+        eventually(lambda: counts().n_tup_ins == 10_000)
+        assert counts()[0] < 1_000_000

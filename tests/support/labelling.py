@@ -28,10 +28,10 @@ def verdict(id_="", shares=(0.1, 0.2, 0.3, 0.4), *, answer=pb.ANSWER_FAIR, names
     return pb.Label(id=id_, a=allocation, answer=answer, **fields)
 
 
-def publish(models, name, *, slots=("women", "men"), bidders=2, files=None, effort=1.0, **changes):
+def publish(models, name, *, slots=("women", "men"), bidders=2, files=None, spec=None, **changes):
     """A 2x2 bundle under other names, which saves exporting graphs for each."""
     bundle = make_bundle(name=name)
-    spec = make_spec(name=name, slots=slots, bidders=bidders, training={"effort": effort})
+    spec = make_spec(name=name, slots=slots, bidders=bidders, **(spec or {}))
     manifest = bundle.manifest.model_copy(update={"spec": spec, **changes})
     bundle = Bundle.seal(manifest, {**bundle.files, **(files or {})})
     models.publish(bundle)

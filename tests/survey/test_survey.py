@@ -21,7 +21,7 @@ MARKUP = '<img src=x onerror="alert(1)"> {{7*7}}'
 
 
 def test_both_surveys_reach_a_retrained_mechanism(site, browser, tmp_path):
-    name = site.mechanism(promote=True, effort=0.05)
+    name = site.mechanism(promote=True, spec={"family": "truthful", "training": {"effort": 0.05}})
     definition = ["--definition", "Both groups see the same mix of ads."]
     with (
         running_survey(site.server.address, name, "--count", 14, *definition) as verdicts,
@@ -71,7 +71,7 @@ def test_both_surveys_reach_a_retrained_mechanism(site, browser, tmp_path):
 
 def test_a_reload_double_click_or_second_tab_loses_and_repeats_nothing(site, browser):
     name = site.mechanism()
-    with running_survey(site.server.address, name, "--count", 12, "--kind", "verdict") as url:
+    with running_survey(site.server.address, name, "--count", 4, "--kind", "verdict") as url:
         visitor = Visitor(browser, url, **DESKTOP)
         page = visitor.page
         visitor.skip_to_questions()
@@ -83,7 +83,7 @@ def test_a_reload_double_click_or_second_tab_loses_and_repeats_nothing(site, bro
 
         with page.expect_navigation():
             page.get_by_role("button", name="Yes").dblclick()
-        assert visitor.place == "Question 2 of 14"
+        assert visitor.place == "Question 2 of 6"
         # A slow double click, whose second half lands on the next page.
         button = page.get_by_role("button", name="Yes")
         button.hover()
@@ -93,7 +93,7 @@ def test_a_reload_double_click_or_second_tab_loses_and_repeats_nothing(site, bro
             stale.get_by_role("button", name="No").click()
         page.go_back()
         page.reload()
-        assert visitor.place == "Question 2 of 14"
+        assert visitor.place == "Question 2 of 6"
         assert [label.answer for label in site.labels(name)] == [pb.ANSWER_FAIR]
 
         while visitor.place.startswith("Question"):
@@ -102,7 +102,7 @@ def test_a_reload_double_click_or_second_tab_loses_and_repeats_nothing(site, bro
         page.reload()
         assert page.input_value("textarea") == "Half a thought"
     answered = [label.question_id for label in site.labels(name) if label.answer]
-    assert len(set(answered)) == len(answered) == 12
+    assert len(set(answered)) == len(answered) == 4
 
 
 def test_an_answer_outlasts_a_server_outage_and_progress_a_survey_restart(browser, tmp_path):

@@ -165,23 +165,25 @@ class LabelStore:
     def _count_answers(
         self, mechanism: str, labeller_id: str, ids: Sequence[str]
     ) -> sa.Select[str, int, bool]:
-        # A few index probes for each question, however many labels there are.
+        # A few index probes for each question, however many labels there are. Asking for the
+        # index's order keeps PostgreSQL from scanning the table for an early match.
         question = self._listed(ids)
-        answers = (
-            sa.select(labels.c.question_id)
-            .where(labels.c.mechanism == mechanism, labels.c.question_id == question.c.value)
+        labellers = (
+            sa.select(labels.c.labeller_id)
+            .where(_belongs_to(mechanism), labels.c.question_id == question.c.value)
+            .order_by(labels.c.labeller_id)
             .correlate(question)
         )
-        count = sa.select(sa.func.count()).select_from(answers.limit(ENOUGH_ANSWERS).subquery())
-        own = answers.where(labels.c.labeller_id == labeller_id).exists()
-        return sa.select(question.c.value, count.scalar_subquery(), own)
+        count = sa.select(sa.func.count()).select_from(labellers.limit(ENOUGH_ANSWERS).subquery())
+        nearest = labellers.where(labels.c.labeller_id >= labeller_id).limit(1).scalar_subquery()
+        return sa.select(question.c.value, count.scalar_subquery(), nearest == labeller_id)
 
     def _new(
         self, connection: sa.Connection, mechanism: str, batch: Sequence[Label]
     ) -> list[Label]:
         """The labels whose ids are new. The rest must repeat what their ids already stand for."""
         ids = sa.select(self._listed([label.id for label in batch]).c.value)
-        query = sa.select(*_LABEL).where(labels.c.mechanism == mechanism, labels.c.id.in_(ids))
+        query = sa.select(*_LABEL).where(_belongs_to(mechanism), labels.c.id.in_(ids))
         known = {row.id: Label._make(row) for row in connection.execute(query)}
         new = []
         for label in batch:
@@ -194,6 +196,12 @@ class LabelStore:
                     "stored; give each label its own id, or delete the earlier one first"
                 )
         return new
+
+
+def _belongs_to(mechanism: str) -> sa.ColumnElement[bool]:
+    """As a subquery. If PostgreSQL sees a name that its statistics lack, as during a mechanism's
+    first import, it expects no rows and reads them all again for every id."""
+    return labels.c.mechanism == sa.select(sa.literal(mechanism, sa.Text)).scalar_subquery()
 
 
 def _recent_handouts(

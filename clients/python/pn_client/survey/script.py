@@ -87,7 +87,7 @@ class _Drawing:
         )
         unsold = (
             "The striped part of a bar is unsold: no ad is shown there. An advertiser marked "
-            "“no bid” did not ask for that space, so it could not have been given any."
+            "“no bid” made no valid offer for that space, so it could not have been given any."
         )
         if kind == "verdict":
             first = f"{self._describe(uneven)} {look}"
