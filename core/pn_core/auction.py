@@ -16,9 +16,11 @@ from pn_core.seating import Seater, Table
 
 _DECIMALS = 3
 """Of a micro, in reported means, so that the last bits cannot tell a batch from a lone auction."""
+_TOP_BID = np.nextafter(float(MAX_MICROS), 0)
+"""The largest float that is an int64."""
 _SEARCHES = {RegretCheck.FAST: fast_regret, RegretCheck.THOROUGH: thorough_regret}
 
-_Finding = tuple[list[float], list[bool], list[list[float]]]
+_Finding = tuple[list[float], list[bool], list[list[int]]]
 """One auction's regret, for each seat: the gain, whether it is proven, and the better bid."""
 
 
@@ -111,7 +113,9 @@ def _findings(
         regret = _SEARCHES[check](bundle, values[pick], floors[pick], picked)
         gains = regret.gains.round(_DECIMALS)
         # Where nobody gains, as under a truthful mechanism, no better bid is read.
-        bids = regret.bids.tolist() if gains.any() else [[]] * len(rows)
+        bids: list[list[list[int]]] = [[]] * len(rows)
+        if gains.any():
+            bids = np.minimum(regret.bids, _TOP_BID).astype(np.int64).tolist()
         found = zip(gains.tolist(), regret.proven.tolist(), bids, strict=True)
         for row, finding in zip(rows, found, strict=True):
             findings[row] = finding
@@ -133,11 +137,10 @@ def _bidders(
             gains, proven, better_bids = finding
             result.regret_micros, result.regret_proven = gains[seat], proven[seat]
             if gains[seat] > 0:
-                result.better_bid_micros = {
-                    slot: min(int(price), MAX_MICROS)
-                    for slot, price in zip(slots, better_bids[seat])  # noqa: B905
-                    if price >= 0
-                }
+                result.better_bid_micros = better = {}
+                for slot, price in zip(slots, better_bids[seat]):  # noqa: B905
+                    if price >= 0:
+                        better[slot] = price
     # Without a seat no bid gains: the seat draw ignores prices, and no award is under its floor.
     regret, checked = (0.0, True) if finding else (None, False)
     return [

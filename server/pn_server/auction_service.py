@@ -26,7 +26,7 @@ class AuctionService:
     def __init__(self, registry: Registry, recorder: Recorder, max_queue: int) -> None:
         self._registry = registry
         self._tally = recorder.tally
-        self._batcher = Batcher(recorder)
+        self.batcher = Batcher(recorder)
         self._thorough = ThoroughChecker(recorder)
         self._max_queue = max_queue
         self._queued = 0
@@ -53,7 +53,7 @@ class AuctionService:
         else:
             self._queued += 1
             try:
-                (answer,) = await self._batcher.submit([auction], deadline_s)
+                (answer,) = await self.batcher.submit([auction], deadline_s)
             finally:
                 self._queued -= 1
         if not isinstance(answer, Result):
@@ -130,7 +130,7 @@ class AuctionService:
 
     def _admit(self) -> None:
         if self._queued >= self._max_queue:
-            self._batcher.note_call()
+            self.batcher.note_refusal()
             raise OverloadedError(
                 f"the queue of {self._max_queue} auctions is full; retry later or elsewhere"
             )
@@ -193,7 +193,7 @@ class AuctionService:
                         continue
                     slow = auction.request.regret_check is RegretCheck.THOROUGH
                     (thorough if slow else quick)[position] = auction
-                write(quick, await self._batcher.submit(list(quick.values()), deadline_s))
+                write(quick, await self.batcher.submit(list(quick.values()), deadline_s))
         finally:
             self._queued -= places
         if thorough:

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from time import monotonic
 
 from msgspec import Struct
@@ -12,14 +13,11 @@ from pn_core.auction import run_auctions
 from pn_core.bundle import Bundle
 from pn_core.records import Request, Result
 from pn_server.errors import ExpiredError, for_caller
+from pn_server.pacer import Pacer
 from pn_server.recorder import Recorder
 
 SLICE = 256
 """The most auctions computed before the event loop gets its next turn."""
-_QUIET_TURNS = 6
-"""gRPC hands over one waiting call every few turns of the loop, so this many without one mean
-that none is waiting. They take microseconds, where a timer would add its delay to a lone call."""
-_MOST_CALLS_GATHERED = 64
 _SHADOW_SLICE = 32
 _SHADOW_BACKLOG = 4096
 
@@ -49,9 +47,8 @@ class Batcher:
         self._loop = asyncio.get_running_loop()
         self._jobs: deque[_Job] = deque()
         self._shadows: deque[Auction] = deque()
-        self._turning = False
-        self._quiet_turns = 0
-        self._calls_gathered = 0
+        self._pacer = Pacer(self._compute)
+        self._paused = False
 
     def submit(
         self, auctions: Sequence[Auction], deadline_s: float
@@ -59,28 +56,30 @@ class Batcher:
         """Queue up to SLICE auctions. Past the deadline they are not computed."""
         job = _Job(auctions, deadline_s, self._loop.create_future())
         self._jobs.append(job)
-        self.note_call()
-        if not self._turning:
-            self._turning = True
-            self._loop.call_soon(self._turn)
+        self._pacer.note_call()
         return job.answers
 
-    def note_call(self) -> None:
-        """Refused calls count too: taking in calls comes first, so that refusals are prompt."""
-        self._quiet_turns = 0
-        self._calls_gathered += 1
+    def note_refusal(self) -> None:
+        self._pacer.note_call()
 
-    def _turn(self) -> None:
-        self._quiet_turns += 1
-        if self._quiet_turns > _QUIET_TURNS or self._calls_gathered >= _MOST_CALLS_GATHERED:
-            self._quiet_turns = self._calls_gathered = 0
-            if self._jobs:
-                self._run_jobs()
-            else:
-                self._run_shadows()
-        self._turning = bool(self._jobs or self._shadows)
-        if self._turning:
-            self._loop.call_soon(self._turn)
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Take calls in, but answer none."""
+        self._paused = True
+        try:
+            yield
+        finally:
+            self._paused = False
+            self._pacer.note_call()
+
+    def _compute(self) -> bool:
+        if self._paused:
+            return False
+        if self._jobs:
+            self._run_jobs()
+        else:
+            self._run_shadows()
+        return bool(self._jobs or self._shadows)
 
     def _run_jobs(self) -> None:
         now_s = monotonic()

@@ -67,7 +67,8 @@ class Recorder:
             return
         entries, self._backlog, self._backlog_bids = self._backlog, [], 0
         loop = asyncio.get_running_loop()
-        written = await loop.run_in_executor(self._writer, self._write, self._log, entries)
+        writing = loop.run_in_executor(self._writer, self._write, self._log, entries)
+        written = await asyncio.shield(writing)  # A stopping worker still writes them.
         self.tally.add("pn_auction_log_written", (), written)
         self.tally.add("pn_auction_log_dropped", (), len(entries) - written)
 

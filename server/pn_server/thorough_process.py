@@ -5,6 +5,7 @@ Heavy modules are imported late, after `start` has lowered the process's priorit
 
 from __future__ import annotations
 
+import importlib
 import multiprocessing
 import os
 import signal
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from pn_core.bundle import Bundle
     from pn_core.records import Request, Result
 
+_STARTING_NICENESS = 3
+"""Imports take as long as many checks, and the first caller is waiting."""
 _NICENESS = 10
 """It yields to the worker, yet still gets a tenth of a busy core."""
 _KEPT_BUNDLES = 8
@@ -24,10 +27,12 @@ _bundles: dict[str, Bundle] = {}
 
 
 def start() -> None:
-    os.nice(_NICENESS)
+    os.nice(_STARTING_NICENESS)
     for number in signal.SIGINT, signal.SIGTERM:  # The worker ends it, once it has drained.
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    importlib.import_module("pn_core.auction")
+    os.nice(_NICENESS - _STARTING_NICENESS)
 
 
 def _exit_with_parent() -> None:

@@ -32,11 +32,14 @@ from preferencenet.v1 import auction_pb2, labels_pb2
 _log = logging.getLogger(__name__)
 _AUCTIONS = auction_pb2.DESCRIPTOR.services_by_name["AuctionService"]
 _LABELS = labels_pb2.DESCRIPTOR.services_by_name["LabelService"]
+_SERVING = health_pb2.HealthCheckResponse.SERVING
+_NOT_SERVING = health_pb2.HealthCheckResponse.NOT_SERVING
 _RELOAD_EVERY_S = 0.2
 _FLUSH_EVERY_S = 0.05
 _PING_EVERY_S = 1.0
 _PING_TIMEOUT_S = 3.0
 _FIRST_PING_WAIT_S = 1.0
+_CATCH_UP_S = 0.05
 
 
 def serve(
@@ -82,8 +85,8 @@ class _Worker:
         for number in signal.SIGINT, signal.SIGTERM:
             asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
         server = self._server(address, security)
-        await self._set_health(_AUCTIONS.full_name, bool(self._registry.routes))
-        await self._health.set(_LABELS.full_name, health_pb2.HealthCheckResponse.NOT_SERVING)
+        await self._report_auction_health()
+        await self._health.set(_LABELS.full_name, _NOT_SERVING)
         pinging = self._repeat(self._ping, _PING_EVERY_S)
         with suppress(TimeoutError):  # Auctions do not wait long for a database that hangs.
             await asyncio.wait_for(self._pinged.wait(), _FIRST_PING_WAIT_S)
@@ -101,7 +104,13 @@ class _Worker:
         _log.info("draining")
         await self._health.enter_graceful_shutdown()
         self._auctions.end_streams()
-        await server.stop(DRAIN_S)
+        # Stopping cancels the calls that gRPC has not handed over yet. With answers held back, the
+        # loop catches up, and callers that wait for an answer send no more before they are told.
+        with self._auctions.batcher.paused():
+            await asyncio.sleep(_CATCH_UP_S)
+            stopped = asyncio.create_task(server.stop(DRAIN_S))
+            await asyncio.sleep(_CATCH_UP_S / 10)
+        await stopped
         for chore in chores:
             chore.cancel()
         await self._recorder.flush()
@@ -113,6 +122,10 @@ class _Worker:
         server = grpc.aio.server(
             options=[
                 ("grpc.so_reuseport", int(self._settings.workers > 1)),
+                ("grpc.enable_channelz", 0),
+                # Calls that the loop has yet to take in. Past these, gRPC itself cancels new ones.
+                ("grpc.server.max_pending_requests", 2000),
+                ("grpc.server.max_pending_requests_hard_limit", 2500),
                 ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
             ]
         )
@@ -147,23 +160,28 @@ class _Worker:
 
     async def _reload(self) -> None:
         await asyncio.to_thread(self._registry.refresh)
-        await self._set_health(_AUCTIONS.full_name, bool(self._registry.routes))
+        await self._report_auction_health()
+
+    async def _report_auction_health(self) -> None:
+        missing = f"no promoted mechanism loads from {self._settings.models}; see pn-trainer train"
+        await self._set_health(_AUCTIONS.full_name, None if self._registry.routes else missing)
 
     async def _ping(self) -> None:
         ping = asyncio.ensure_future(asyncio.to_thread(self._store.ping))
         done, _ = await asyncio.wait([ping], timeout=_PING_TIMEOUT_S)
         if not done:
-            await self._set_health(_LABELS.full_name, False)
-        await self._set_health(_LABELS.full_name, await ping)
+            await self._set_health(_LABELS.full_name, "the label store does not answer")
+        await self._set_health(_LABELS.full_name, None if await ping else "no label store")
         self._pinged.set()
 
-    async def _set_health(self, service: str, healthy: bool) -> None:
-        if self._healthy.get(service) != healthy:
-            self._healthy[service] = healthy
-            status = "SERVING" if healthy else "NOT_SERVING"
-            level = logging.INFO if healthy else logging.WARNING
-            _log.log(level, "health", extra={"service": service, "status": status})
-            await self._health.set(service, getattr(health_pb2.HealthCheckResponse, status))
+    async def _set_health(self, service: str, trouble: str | None) -> None:
+        if self._healthy.get(service) != (trouble is None):
+            self._healthy[service] = trouble is None
+            if trouble is None:
+                _log.info("healthy", extra={"service": service})
+            else:
+                _log.warning("unhealthy", extra={"service": service, "cause": trouble})
+            await self._health.set(service, _NOT_SERVING if trouble else _SERVING)
 
     async def _send_report(self) -> None:
         serving = bool(self._registry.routes) and not self._stopping.is_set()

@@ -1,5 +1,7 @@
 """Starting, stopping, dying and being overloaded."""
 
+import asyncio
+import math
 import os
 import queue
 import signal
@@ -14,6 +16,11 @@ import pytest
 
 from pn_common.errors import InvalidInputError
 from pn_core import runtime
+from pn_server.batcher import Auction, Batcher
+from pn_server.errors import ExpiredError
+from pn_server.recorder import Recorder
+from pn_server.tally import Tally
+from pn_server.wire import read_request
 from preferencenet.v1 import auction_pb2 as pb
 from preferencenet.v1 import auction_pb2_grpc, labels_pb2, labels_pb2_grpc
 from tests.server.calls import promote, refused, request, submission
@@ -99,13 +106,14 @@ def test_an_acknowledged_label_survives_a_kill(models, labels_url):
 
 def test_sigterm_drains_calls_streams_and_the_log(models, labels_url, tmp_path):
     with running_server(models.root, labels_url, "--auction-log", tmp_path / "log") as server:
+        assert send_one_thorough(server).auction_id  # Its process is slow to start.
         outbox = queue.Queue()
         stream = server.auctions.StreamAuctions(iter(outbox.get, None))
         slow = big_batch(3, regret_check=pb.REGRET_CHECK_THOROUGH)
         call = server.auctions.BatchRunAuctions.future(slow)
         outbox.put(request())
         assert next(stream).auction_id
-        children = eventually(psutil.Process(server.process.pid).children)
+        children = psutil.Process(server.process.pid).children()
         server.process.terminate()
         assert all(response.auction_id for response in call.result().responses)
         with refused("UNAVAILABLE", "stopping"):
@@ -113,8 +121,23 @@ def test_sigterm_drains_calls_streams_and_the_log(models, labels_url, tmp_path):
         outbox.put(None)
         assert server.process.wait(60) == 0
         assert "Traceback" not in server.log_path.read_text()
-    assert sum(path.read_text().count("\n") for path in (tmp_path / "log").iterdir()) == 4
+    assert sum(path.read_text().count("\n") for path in (tmp_path / "log").iterdir()) == 5
     eventually(lambda: all(map(is_gone, children)))
+
+
+def test_a_stopping_worker_answers_the_calls_that_it_held_back(models):
+    async def stop_amid_calls():
+        bundle, batcher = models.open("feed"), Batcher(Recorder(Tally(), None))
+        auctions = [Auction(read_request(request()), bundle, None, 0.0)]
+        with batcher.paused():
+            live, expired = batcher.submit(auctions, math.inf), batcher.submit(auctions, 0.0)
+            await asyncio.sleep(0.01)
+            assert not live.done()
+        return *await live, *await expired
+
+    result, refusal = asyncio.run(stop_amid_calls())
+    assert result.auction_id
+    assert isinstance(refusal, ExpiredError)
 
 
 def test_workers_share_calls_are_replaced_and_die_with_the_server(models, labels_url, tmp_path):

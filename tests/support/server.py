@@ -1,6 +1,7 @@
 """A real pn-server process for tests and benchmarks."""
 
 import json
+import socket
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,12 @@ from prometheus_client.parser import text_string_to_metric_families
 from preferencenet.v1 import auction_pb2_grpc
 
 PN_SERVER = str(Path(sys.executable).with_name("pn-server"))
+
+
+def free_port():
+    """For programs that cannot pick one themselves."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
 
 
 def eventually(condition, timeout_s=60):
@@ -69,11 +76,11 @@ class Server:
 
 
 @contextmanager
-def running_server(models_dir, labels_url, *extra_args, prefix=()):
+def running_server(models_dir, labels_url, *extra_args, prefix=(), program=PN_SERVER):
     """Start pn-server on a free port, unless `extra_args` has its own --listen."""
     options = ["--models", models_dir, "--labels", labels_url, "--listen", "127.0.0.1:0"]
     with tempfile.NamedTemporaryFile(prefix="pn-server-", suffix=".log") as log:
-        command = [*prefix, PN_SERVER, *map(str, [*options, *extra_args])]
+        command = list(map(str, [*prefix, program, *options, *extra_args]))
         server = Server(subprocess.Popen(command, stdout=log, stderr=log), Path(log.name))
         try:
             eventually(lambda: server.events("listening") or server.process.poll() is not None)
