@@ -1,0 +1,1 @@
+"""Benchmarks of pn-server. From the checkout: python -m benchmarks.serving --help"""

@@ -1,0 +1,120 @@
+"""The commands of the serving benchmarks."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+from benchmarks.serving import cost, stress
+from benchmarks.serving.bench import load_bundles
+from pn_common.commands import run
+from pn_core.models import Models
+
+SPEC = """
+name = "{name}"
+family = "{family}"
+auction = {{ slots = {slots}, bidders = {seats} }}
+values = {{ uniform = [0.0, 1.0] }}
+preference = {{ rule = "tvf" }}
+training = {{ effort = {effort} }}
+"""
+
+models_option = click.option(
+    "--models", type=click.Path(path_type=Path), required=True, help="Trained bundles."
+)
+short_option = click.option("--short", is_flag=True, help="A quick, noisier run.")
+
+
+@click.group()
+def benchmarks() -> None:
+    """Measure pn-server on core 0, with the load on core 1. Needs Linux, and a quiet machine.
+
+    \b
+    Example:
+      python -m benchmarks.serving train --models /tmp/bench
+      python -m benchmarks.serving cost --models /tmp/bench
+    """
+
+
+@benchmarks.command()
+@models_option
+def train(models: Path) -> None:
+    """Train 2x2, 5x10 and 48x3 of both families, unless they are there.
+
+    A network costs the same to run however well it is trained, so these train briefly, and may
+    fail their gates.
+    """
+    for family, effort in ("truthful", 1), ("regretnet", 0.02):
+        for seats, slots in (2, 2), (5, 10), (48, 3):
+            name = f"{family}-{seats}x{slots}"
+            if Models(models).versions(name):
+                continue
+            with tempfile.TemporaryDirectory() as home:
+                names = [f"slot-{number}" for number in range(slots)]
+                spec = SPEC.format(
+                    name=name, family=family, slots=names, seats=seats, effort=effort
+                )
+                Path(home, "spec.toml").write_text(spec)
+                trainer = Path(sys.executable).with_name("pn-trainer")
+                command = [trainer, "train", "spec.toml", "--models", models.resolve()]
+                subprocess.run(command, cwd=home)
+
+
+@benchmarks.command("cost")
+@models_option
+@short_option
+@click.option(
+    "--mlserver",
+    type=click.Path(path_type=Path, resolve_path=True),
+    default=Path.home() / ".cache/preferencenet/mlserver",
+    show_default=True,
+    help="MLServer's own virtual environment. It is created if it is missing.",
+)
+def cost_command(models: Path, short: bool, mlserver: Path) -> None:
+    """Server CPU for each auction, beside an empty echo and a tuned MLServer."""
+    cost.measure(load_bundles(models), mlserver, 1 if short else 4)
+
+
+@benchmarks.command()
+@models_option
+@short_option
+def latency(models: Path, short: bool) -> None:
+    """A lone call, and p99 at half of capacity: alone, with reloads, and with thorough checks."""
+    stress.latency(load_bundles(models, "2x2"), 3 if short else 10)
+
+
+@benchmarks.command()
+@models_option
+@short_option
+def overload(models: Path, short: bool) -> None:
+    """Three times capacity, as batches of 32 and as unary calls."""
+    stress.overload(load_bundles(models, "2x2"), 2 if short else 8)
+
+
+@benchmarks.command()
+@models_option
+@short_option
+@click.option(
+    "--rate", default=1000, help="Unary calls a second; as many auctions come in batches."
+)
+def soak(models: Path, short: bool, rate: int) -> None:
+    """Ten minutes of traffic, with 50 promotions and rollbacks and the auction log on."""
+    bundles = load_bundles(models, "2x2")
+    alike = [bundle for bundle in bundles if bundle.auction == bundles[0].auction]
+    if len(alike) < 2:
+        raise click.UsageError("the soak needs two 2x2 mechanisms with the same [auction] table")
+    stress.soak(alike, *((30, 15) if short else (600, 50)), rate)
+
+
+@benchmarks.command()
+@models_option
+@short_option
+def replay(models: Path, short: bool) -> None:
+    """Log 100,000 auctions, and replay them."""
+    stress.replay(load_bundles(models, "2x2"), 10_000 if short else 100_000)
+
+
+if __name__ == "__main__":
+    run(benchmarks)

@@ -1,0 +1,198 @@
+"""Latency at a fixed rate, behaviour under overload, and the soak."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import count, cycle
+from pathlib import Path
+
+import grpc
+
+from benchmarks.serving.bench import (
+    Workload,
+    all_good,
+    memory_mb,
+    new_version,
+    put_in_service,
+    report,
+    requests_for,
+    saturate,
+    serving,
+    title,
+)
+from benchmarks.serving.load import Connection, Run
+from pn_core.bundle import Bundle
+from pn_core.models import Models
+from preferencenet.v1 import auction_pb2 as pb
+from preferencenet.v1 import auction_pb2_grpc
+from tests.server.calls import wait_for_rollout
+
+RELOAD_EVERY_S = 2
+
+
+@contextmanager
+def _meanwhile(chore: Callable[..., Iterator[None]], *arguments: object) -> Iterator[Callable]:
+    """Step through a chore in another process, and give a count of its steps."""
+    spawn = multiprocessing.get_context("spawn")
+    steps = spawn.Value("i", 0)
+    process = spawn.Process(target=_step_through, args=(steps, chore, *arguments), daemon=True)
+    process.start()
+    try:
+        while not steps.value and process.is_alive():
+            time.sleep(0.01)
+        yield lambda: steps.value - 1
+        assert process.is_alive(), f"{chore.__name__} failed"
+    finally:
+        process.kill()
+
+
+def _step_through(steps, chore: Callable[..., Iterator[None]], *arguments: object) -> None:
+    os.nice(19)  # It shares a core with the load generator.
+    for _ in chore(*arguments):
+        steps.value += 1
+
+
+def _reloads(root: Path, name: str, other_version: str) -> Iterator[None]:
+    models = Models(root)
+    for step in count():
+        yield
+        time.sleep(RELOAD_EVERY_S)
+        models.rollback(name) if step % 2 else models.promote(name, other_version, force=True)
+
+
+def _thorough_checks(address: str, body: bytes) -> Iterator[None]:
+    stub = auction_pb2_grpc.AuctionServiceStub(grpc.insecure_channel(address))
+    request = pb.RunAuctionRequest.FromString(body)
+    request.regret_check = pb.REGRET_CHECK_THOROUGH
+    while True:
+        stub.RunAuction(request)
+        yield
+
+
+def latency(bundles: list[Bundle], seconds: float) -> None:
+    for bundle in bundles:
+        name, work, other = title(bundle), Workload(bundle), new_version(bundle, bundle.name)
+        work.expect(other)
+        traffic = work.unary()
+        with serving([bundle]) as (server, models), Connection(server.address, traffic) as client:
+            models.publish(other)
+            lone = all_good(client.in_flight(1, seconds / 4, pause_s=0.002)).ms(50)
+            report(f"{name}: a lone call, median", f"{lone:.2f} ms", "1 ms", lone < 1)
+            _, capacity = saturate(server.address, server.process.pid, traffic, 64, seconds / 4)
+            report(f"{name}: capacity, unary", f"{capacity:,.0f}/s")
+            runs = {"": client.at_rate(capacity / 2, seconds)}
+            with _meanwhile(_reloads, models.root, bundle.name, other.version) as reloads:
+                run = client.at_rate(capacity / 2, seconds)
+                runs[f", {reloads()} reloads"] = run
+            with _meanwhile(_thorough_checks, server.address, traffic.bodies[0]) as checks:
+                run = client.at_rate(capacity / 2, seconds)
+                runs[f", {checks()} thorough checks"] = run
+            for during, run in runs.items():
+                p99 = all_good(run).ms(99)
+                report(f"{name}: p99 at half{during}", f"{p99:.2f} ms", "5 ms", p99 < 5)
+
+
+def _failures(run: Run) -> str:
+    return ", ".join(f"{calls:,} {cause}" for cause, calls in run.failures.items()) or "no failures"
+
+
+def overload(bundles: list[Bundle], seconds: float) -> None:
+    for bundle in bundles:
+        name, work = title(bundle), Workload(bundle)
+        with serving([bundle]) as (server, _):
+            ours = server.address, server.process.pid
+            _, capacity = saturate(*ours, work.batches(32), 16, seconds / 2)
+            report(f"{name}: capacity, batches of 32", f"{32 * capacity:,.0f}/s")
+            with Connection(server.address, work.batches(32)) as client:
+                run = client.at_rate(3 * capacity, seconds)
+            kept = run.good / run.seconds / capacity
+            report(f"{name}: good answers at 3 times that", f"{kept:.0%}", "70%", kept > 0.7)
+            report(f"{name}: their p99", f"{run.ms(99):.0f} ms", _failures(run))
+
+            _, capacity = saturate(*ours, work.unary(), 64, seconds / 2)
+            report(f"{name}: capacity, unary", f"{capacity:,.0f}/s")
+            with Connection(server.address, work.unary()) as client:
+                client.at_rate(3 * capacity, seconds / 2)
+                before_mb, started_s = memory_mb(server), time.perf_counter()
+                run = client.at_rate(3 * capacity, seconds)
+                all_good(client.in_flight(1, 0.001))
+                recovery_s = time.perf_counter() - started_s - seconds
+            growth_mb = memory_mb(server) - before_mb
+            rate = f"{run.good / run.seconds:,.0f}/s"
+            report(f"{name}: good answers at 3 times that", rate, _failures(run))
+            flat = growth_mb < 0.05 * before_mb
+            report(f"{name}: memory, from {before_mb:.0f} MB", f"{growth_mb:+.1f} MB", "flat", flat)
+            report(f"{name}: recovery", f"{recovery_s:.2f} s", "1 s", recovery_s < 1)
+
+
+def soak(bundles: list[Bundle], seconds: float, changes: int, calls_per_s: float) -> None:
+    """Successive versions come from different bundles, so a mixed answer is a wrong one."""
+    sources = cycle(bundles)
+    first = new_version(next(sources), "soak")
+    work, memory = Workload(first), []
+    with (
+        tempfile.TemporaryDirectory() as log,
+        serving([first], "--auction-log", log, "--auction-log-mb", 20) as (server, models),
+        Connection(server.address, work.unary()) as unary,
+        Connection(server.address, work.batches(32)) as batches,
+        ThreadPoolExecutor() as threads,
+    ):
+        started_s = time.monotonic()
+        runs = [
+            threads.submit(unary.at_rate, calls_per_s, seconds),
+            threads.submit(batches.at_rate, calls_per_s / 32, seconds),
+        ]
+        for change in range(changes):
+            time.sleep(max(0, started_s + (change + 0.5) * seconds / changes - time.monotonic()))
+            memory.append(memory_mb(server))
+            if change % 3 == 2:
+                models.rollback("soak")
+            else:
+                bundle = new_version(next(sources), "soak")
+                work.expect(bundle)
+                put_in_service(models, bundle)
+            wait_for_rollout(server, "soak", current_version=models.current("soak"))
+        good = sum(run.result().good for run in runs)
+        failed = sum(run.result().failures.total() for run in runs)
+        followed = len(server.events("serving")) - 1
+        dropped = server.metric("pn_auction_log_dropped_total")
+    report("promotions and rollbacks followed", str(followed), str(changes), followed == changes)
+    report(f"failed, wrong or mixed, of {good + failed:,} calls", str(failed), "0", not failed)
+    report("auctions dropped from the log", f"{dropped:.0f}")
+    fifth = max(1, changes // 5)
+    early_mb, late_mb = max(memory[fifth : 2 * fifth]), max(memory[-fifth:])
+    figure = f"{early_mb:.0f}, {late_mb:.0f} MB"
+    report("peak memory, second fifth and last", figure, "no growth", late_mb < 1.02 * early_mb)
+
+
+def replay(bundles: list[Bundle], auctions: int) -> None:
+    """Serve auctions with floors, missing bids and fresh seeds, then replay the log."""
+    with tempfile.TemporaryDirectory() as log, serving(bundles, "--auction-log", log) as pair:
+        server, models = pair
+        for seed, bundle in zip(range(auctions // 250), cycle(bundles)):
+            requests = requests_for(bundle, 250, seed)
+            slot, high = bundle.auction.slots[0], bundle.manifest.conditions.high_micros[0]
+            for number, request in enumerate(requests):
+                request.ClearField("seed")
+                request.floor_micros[slot] = high * (number % 5) // 10
+                if number % 7 == 0:
+                    del request.bids[0].price_micros[slot]
+            server.auctions.BatchRunAuctions(pb.BatchRunAuctionsRequest(requests=requests))
+        server.process.terminate()
+        server.process.wait()
+        started_s = time.perf_counter()
+        trainer = Path(sys.executable).with_name("pn-trainer")
+        ended = subprocess.run(
+            [trainer, "replay", log, "--models", models.root], capture_output=True
+        )
+        took_s = time.perf_counter() - started_s
+    summary = ended.stdout.decode().splitlines()[0]
+    met = summary.startswith(f"{auctions:,} of {auctions:,} ")
+    print(summary)
+    report(f"replaying {auctions:,} auctions", f"{took_s:.1f} s", "all the same", met)
