@@ -98,9 +98,11 @@ def _cell(value: object) -> str:
 @contextlib.contextmanager
 def served(folder: Path) -> Iterator[Client]:
     """A client of a real server on this folder's models and labels."""
-    with running_server(folder / "models", labels_url(folder)) as server:
-        with Client(server.address, timeout_s=300) as client:
-            yield client
+    with (
+        running_server(folder / "models", labels_url(folder)) as server,
+        Client(server.address, timeout_s=300) as client,
+    ):
+        yield client
 
 
 def wait_for(client: Client, bundle: Bundle) -> None:

@@ -1,7 +1,8 @@
 """The search for a bidder's best misreport, shared by the audit and the thorough check.
 
 It needs no gradient graph, so it works on mechanisms that make hard choices too: many candidates
-first, then an ascent along finite differences from the best candidate of each kind.
+first, then an ascent along finite differences from the best candidate of each kind, and last moves
+on one slot at a time, which reach the edge of a cliff where an ascent falls off it.
 """
 
 from collections.abc import Iterator
@@ -95,7 +96,7 @@ def search(deviations: Deviations, hints: Floats, effort: Effort) -> Floats:
     found = _ascend(deviations, np.concatenate(starts, 1), spread, 0.08, effort.steps // 3, rng)
     leaders, _ = _take(*found, 2 * effort.restarts)
     found = _ascend(deviations, leaders, spread, 0.04, effort.steps - effort.steps // 3, rng)
-    return _take(*found, 1)[0]
+    return _polish(deviations, *_take(*found, 1), spread, effort.steps // 2, rng)
 
 
 def _candidates(
@@ -158,3 +159,28 @@ def _ascend(
         direction = momentum / (np.sqrt(power / (1 - 0.9**taken)) + 1e-12)
         here = np.maximum(here + step * spread * direction, floors)
     return best, best_utility
+
+
+def _polish(
+    deviations: Deviations,
+    best: Floats,
+    utility: Floats,
+    spread: Floats,
+    steps: int,
+    rng: np.random.Generator,
+) -> Floats:
+    """Move each slot's price up and down by itself, and keep what gains, together if that gains."""
+    slots = best.shape[2]
+    moves = np.vstack([np.eye(slots), -np.eye(slots)])
+    for step in np.geomspace(0.3, 0.0005, steps):
+        tried = np.maximum(best + moves * spread * step * rng.uniform(0.7, 1.4), deviations.floors)
+        tried = deviations.allowed(np.where(best >= 0, tried, NO_BID))
+        utilities = deviations.explore(tried)
+        up, down = np.split(utilities, 2, axis=1)
+        gains = np.hstack([up > np.maximum(down, utility), down > np.maximum(up, utility)])
+        together = best + ((tried - best) * gains[..., None]).sum(1, keepdims=True)
+        reports = np.concatenate([best, together, tried], 1)
+        best, utility = _take(
+            reports, np.hstack([utility, deviations.explore(together), utilities]), 1
+        )
+    return best

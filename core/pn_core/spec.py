@@ -23,6 +23,8 @@ MAX_SEATS = 128
 MAX_SLOTS = 32
 MAX_CELLS = 1024
 """Seats times slots."""
+MAX_MATCHED = 12
+"""The most winners in a truthful unit-demand auction, whose graph grows as their square."""
 NAME_PATTERN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 """Mechanism and version names: each is one folder name inside the models folder."""
 
@@ -236,7 +238,14 @@ class Spec(_Section):
         return name
 
     @model_validator(mode="after")
-    def _range_for_each_bidder(self) -> Self:
+    def _consistent(self) -> Self:
+        auction = self.auction
+        _require(
+            (self.family, auction.demand) != ("truthful", "unit")
+            or min(auction.seats, len(auction.slots)) <= MAX_MATCHED,
+            f"under unit demand the truthful family needs at most {MAX_MATCHED} bidders or at most "
+            f'{MAX_MATCHED} slots; use fewer, or family = "regretnet"',
+        )
         ranges = len(self.values.ranges)
         _require(
             ranges <= 1 or ranges == len(self.auction.bidder_ids or ()),

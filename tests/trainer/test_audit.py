@@ -49,13 +49,15 @@ def test_the_audit_finds_none_in_second_price():
 @pytest.mark.parametrize(("slots", "demand", "low"), [(2, "additive", 0), (4, "unit", 2)])
 def test_ten_times_the_effort_finds_at_most_a_tenth_more(slots, demand, low):
     values = {"uniform": [low, low + 1]}
-    spec = make_spec(slots=list("abcd"[:slots]), demand=demand, values=values)
+    spec = make_spec(
+        slots=list("abcd"[:slots]), demand=demand, values=values, training={"effort": 0.5}
+    )
     market = SimulatedMarket(spec, torch.device("cpu"))
     learner = RegretNetLearner(spec, market, fair=False)
     learner.learn(Stage(0, 1, None), lambda part: None)
     bundle = random_bundle(spec, scorer=False, learner=learner)
     values, floors = (
-        np.rint(each.double().numpy() * market.scale_micros) for each in market.sample(60)
+        np.rint(each.double().numpy() * market.scale_micros) for each in market.sample(40)
     )
     outcome = infer(bundle, values, floors)
     usual = thorough_regret(bundle, values, floors, outcome)

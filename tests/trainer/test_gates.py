@@ -81,6 +81,6 @@ def test_training_stops_if_the_current_labels_have_vanished(tmp_path):
     bundle = make_bundle()
     used = safetensors.numpy.save({"fingerprints": np.arange(3, dtype=np.uint64)})
     current = Bundle.seal(bundle.manifest, {**bundle.files, LABELS: used})
-    with pytest.raises(InvalidInputError, match="3 of the 3 labels .* were not deleted"):
+    with pytest.raises(InvalidInputError, match=r"3 of the 3 labels .* were not deleted"):
         Evidence(make_spec(), f"sqlite:///{tmp_path}/labels.db", current)
     assert not list(tmp_path.iterdir())

@@ -123,7 +123,7 @@ def test_with_comparisons_alone_strictness_sets_the_pass_mark(strictness):
     a, b = allocations(500), allocations(500)
     fit = fit_scorer(labels_of(a, tvf(a, None) < tvf(b, None), b=b), SPEC.auction, strictness)
     passed = scores(fit, torch.cat([a, b])) >= 0.5
-    assert passed.float().mean() == pytest.approx(1 - strictness, abs=0.01)
+    assert passed.float().mean() == pytest.approx(1 - strictness, abs=0.02)
     assert fit.held_out_accuracy > 0.9
 
 

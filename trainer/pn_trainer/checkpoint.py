@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,7 +29,7 @@ class Checkpoint:
         tensors |= {f"learner/{name}": each.cpu().clone() for name, each in self.learner.items()}
         history = json.dumps([dataclasses.astuple(stage) for stage in self.history])
         path.parent.mkdir(parents=True, exist_ok=True)
-        staged = path.with_suffix(".part")
+        staged = path.with_suffix(f".{os.getpid()}.part")
         staged.write_bytes(safetensors.torch.save(contiguous(tensors), {"history": history}))
         staged.replace(path)
 

@@ -86,7 +86,8 @@ class _Run:
             self._stage(self._bar("Tightening", 1))
             bundle = self._export()
         self.models.publish(bundle)
-        self.checkpoint.unlink(missing_ok=True)
+        for finished_or_abandoned in self.checkpoint.parent.glob(".checkpoint-*.safetensors"):
+            finished_or_abandoned.unlink(missing_ok=True)
         return bundle
 
     def _stage(self, advance: Callable[[float], None]) -> None:

@@ -14,7 +14,13 @@ from pn_core.manifest import LabelUse, PreferenceInfo
 from pn_core.spec import Spec
 from pn_trainer.preference import simulated
 from pn_trainer.preference.base import Preference
-from pn_trainer.preference.fitting import MIN_OF_EACH_VERDICT, Fit, fit_scorer, has_pass_mark
+from pn_trainer.preference.fitting import (
+    MIN_OF_EACH_VERDICT,
+    Fit,
+    fit_scorer,
+    has_both_verdicts,
+    rests_on_verdicts,
+)
 from pn_trainer.preference.rules import Rules
 
 MIN_ANSWERS = 50
@@ -117,7 +123,7 @@ class Evidence:
         )
         pass_mark = (
             'verdicts: more likely to be called "fair" than not'
-            if has_pass_mark(labels) or not labels.is_comparison.any()
+            if rests_on_verdicts(labels)
             else f"comparisons: outscoring {given.strictness:.0%} of the compared allocations"
         )
         basis = "bidder" if fit.scorer.bidder_basis else "slot"
@@ -155,7 +161,7 @@ def _read_store(spec: Spec, url: str, current: Bundle | None) -> StoredLabels | 
 
 
 def _check_learnable(labels: LabelSet) -> None:
-    if labels.is_comparison.any() or has_pass_mark(labels):
+    if labels.is_comparison.any() or has_both_verdicts(labels):
         return
     fair, unfair = int(labels.votes_for.sum()), int(labels.votes_against.sum())
     problem = "too few labels" if fair + unfair < MIN_ANSWERS else "the labels are nearly all alike"

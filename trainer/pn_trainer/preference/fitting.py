@@ -19,8 +19,8 @@ MIN_OF_EACH_VERDICT = 5
 """Fewer "fair" or "unfair" votes than this cannot place a pass mark."""
 _STEPS = 400
 _BATCH = 512
-_DECAY = 0.5
-_SAFE_LOGIT = 2.0
+_DECAY = 6.0
+_SAFE_LOGIT = 1.5
 
 
 @dataclass(frozen=True)
@@ -36,10 +36,14 @@ class Fit:
     """[labels]: left out, because the labeller's answers are no different from coin flips."""
 
 
-def has_pass_mark(labels: LabelSet) -> bool:
-    """Whether the verdicts say where fair ends; comparisons only put allocations in order."""
+def has_both_verdicts(labels: LabelSet) -> bool:
     verdicts = labels[~labels.is_comparison]
     return bool(min(verdicts.votes_for.sum(), verdicts.votes_against.sum()) >= MIN_OF_EACH_VERDICT)
+
+
+def rests_on_verdicts(labels: LabelSet) -> bool:
+    """Whether verdicts say where fair ends. Comparisons only put allocations in order."""
+    return has_both_verdicts(labels) or not labels.is_comparison.any()
 
 
 class _Questions:
@@ -69,10 +73,10 @@ class _Questions:
         """The features of every allocation that somebody judged."""
         return self.a if self.b is None else torch.cat([self.a, self.b[self.is_comparison]])
 
-    def votes(self, labels: LabelSet, counted: Bools) -> Tensor:
+    def votes(self, labels: LabelSet, weights: Floats | Bools) -> Tensor:
         """[questions, 2]: the votes for and against."""
         sides = (labels.votes_for, labels.votes_against)
-        sums = [np.bincount(self.of_label, side * counted, len(self)) for side in sides]
+        sums = [np.bincount(self.of_label, side * weights, len(self)) for side in sides]
         return torch.tensor(np.stack(sums, 1)).float()
 
     def logits(self, scorer: Scorer, contrast: Tensor, rows: Tensor | slice) -> Tensor:
@@ -85,33 +89,34 @@ class _Questions:
 
 
 def fit_scorer(labels: LabelSet, auction: AuctionSpec, strictness: float) -> Fit:
-    careless = np.zeros(len(labels), bool)
     scorer = Scorer(auction, bidder_basis=bool(labels.bidder_basis.any()))
     questions = _Questions(labels, scorer)
     shown = questions.shown
     scorer.centre, scorer.scale = shown.mean(0), shown.std(0, correction=0) + 0.2
 
+    trust: Floats = np.ones(len(labels))
+    held_out = _train(scorer, questions, questions.votes(labels, trust))
+    for _ in range(2):
+        updated = _attentiveness(labels, held_out[questions.of_label].numpy())
+        if ((updated < 0.5) == (trust == 0)).all() or (updated < 0.5).all():
+            break
+        trust = np.where(updated < 0.5, 0, updated)
+        held_out = _train(scorer.restarted(), questions, questions.votes(labels, trust))
+    careless = trust == 0
     votes = questions.votes(labels, ~careless)
-    held_out = _train(scorer, questions, votes)
-    careless = _careless(labels, held_out[questions.of_label].numpy())
-    if careless.any() and not careless.all():
-        votes = questions.votes(labels, ~careless)
-        held_out = _train(scorer, questions, votes)
     scorer.requires_grad_(False)
 
     sharpness, flip_rate = _calibrate(held_out, votes)
-    judged = scorer.judge(shown)
-    if has_pass_mark(labels):
-        if not questions.is_comparison.any():
-            scorer.sharpness = sharpness
+    is_verdict = ~questions.is_comparison
+    if rests_on_verdicts(labels):
+        scorer.sharpness, scorer.flip_rate = _calibrate(held_out[is_verdict], votes[is_verdict])
+        called_fair = questions.a[is_verdict & (votes[:, 0] > votes[:, 1])]
     else:
+        judged = scorer.judge(shown)
         scorer.pass_logit = judged.quantile(strictness, 0)
         scorer.pass_logit += (judged - scorer.pass_logit).mean(1).quantile(strictness)
-    scorer.flip_rate = flip_rate
-    # Where answers are too noisy for any allocation to be far ahead, ask for half of the best.
-    lowest = ((judged - scorer.pass_logit) * scorer.sharpness).amin(1)
-    headroom = lowest[lowest > 0].quantile(0.9) if (lowest > 0).any() else torch.tensor(0.0)
-    scorer.safe_logit = (headroom / 2).clamp(0.02, _SAFE_LOGIT)
+        scorer.flip_rate, called_fair = flip_rate, shown
+    scorer.safe_logit = _safe_logit(scorer.calibrated(called_fair).amin(1))
 
     right = votes[:, 0].where(held_out >= 0, votes[:, 1])
     overall = (votes[:, 0].sum() / votes.sum()).logit(1e-3).expand(len(votes), 1)
@@ -125,6 +130,18 @@ def fit_scorer(labels: LabelSet, auction: AuctionSpec, strictness: float) -> Fit
         agreement=_agreement(votes),
         careless=careless,
     )
+
+
+def _safe_logit(called_fair: Tensor) -> Tensor:
+    """How far past the pass mark to stay, given the lowest logits of what was called fair."""
+    passing = called_fair[called_fair > 0].sort().values
+    if not len(passing):
+        return torch.tensor(_SAFE_LOGIT)
+    # Where answers are too noisy for any allocation to be far ahead, a part of the best will do.
+    confident = (passing.quantile(0.9) / 3).clamp(0.02, _SAFE_LOGIT)
+    # Where they are few, the pass mark could lie anywhere up to the nearest fair examples.
+    witnessed = torch.minimum(2 * passing[:3].max(), passing.median())
+    return torch.maximum(confident, witnessed)
 
 
 def _chance(logits: Tensor, flip_rate: Tensor) -> Tensor:
@@ -156,7 +173,7 @@ def _train(scorer: Scorer, questions: _Questions, votes: Tensor) -> Tensor:
         weights = (scorer.gates, scorer.first, scorer.last)
         size = sum(each.square().sum() for each in weights)
         optimizer.zero_grad()
-        torch.autograd.backward(surprise + _DECAY / len(questions) * size)
+        torch.autograd.backward(surprise + _DECAY / (len(questions) + 200) * size)
         optimizer.step()
         schedule.step()
     with torch.no_grad():
@@ -166,32 +183,35 @@ def _train(scorer: Scorer, questions: _Questions, votes: Tensor) -> Tensor:
 
 def _calibrate(held_out: Tensor, votes: Tensor) -> tuple[Tensor, Tensor]:
     """The factor on the logits and the flip rate that best explain the held-out votes."""
-    grid = torch.cartesian_prod(torch.logspace(-1, 0.3, 14), torch.linspace(0.03, 0.55, 16) ** 2)
+    grid = torch.cartesian_prod(torch.logspace(-1.3, 0.3, 17), torch.linspace(0.03, 0.55, 16) ** 2)
     surprises = [_surprise(held_out.unsqueeze(1) * k, flip, votes).sum() for k, flip in grid]
     sharpness, flip_rate = grid[torch.stack(surprises).argmin()].clone()
     return sharpness.clone(), flip_rate.clone()
 
 
-def _careless(labels: LabelSet, held_out: Floats) -> Bools:
-    """Labels by people who side with the others about half the time, on the clearer questions.
+def _attentiveness(labels: LabelSet, held_out: Floats) -> Floats:
+    """[labels]: the chance that the labeller is not answering at random.
 
-    Somebody who mostly disagrees has another view, and is heard like everybody else.
+    A random labeller sides with the others half the time. Somebody who clearly does so more or
+    less often than that has a view, and is heard like everybody else, even if it is another view.
     """
     named = labels.labeller >= 0
-    clear = named & (np.abs(held_out) >= np.quantile(np.abs(held_out), 0.3))
+    clear = named & (np.abs(held_out) >= np.quantile(np.abs(held_out), 0.1))
     if len(np.unique(labels.labeller[clear])) < 3:
-        return np.zeros(len(labels), bool)
+        return np.ones(len(labels))
     with_others = np.where(held_out >= 0, labels.votes_for, labels.votes_against)
     against = labels.votes_for + labels.votes_against - with_others
     agreed, differed = (
         np.bincount(labels.labeller[clear], side[clear], labels.labeller.max() + 1)[:, None]
         for side in (with_others, against)
     )
-    rates = np.array([0.98, 0.92, 0.85, 0.78, 0.7, 0.3, 0.15])
-    evidence = agreed * np.log(2 * rates) + differed * np.log(2 * (1 - rates))
-    attentive = np.logaddexp.reduce(evidence, 1) - np.log(len(rates))
-    # Before seeing their answers, five in six labellers are taken to be attentive.
-    return np.asarray(named & (attentive + np.log(5) < 0)[labels.labeller])
+    answered = agreed + differed > 0
+    usual = np.median(((agreed + 1) / (agreed + differed + 2))[answered])
+    # How often a labeller may side with the others, and the odds of that against a random one.
+    rates, odds = np.array([[usual, 5], [(usual + 0.5) / 2, 0.3], [0.3, 0.05], [0.1, 0.05]]).T
+    evidence = agreed * np.log(2 * rates) + differed * np.log(2 * (1 - rates)) + np.log(odds)
+    chances = (1 + np.tanh(np.logaddexp.reduce(evidence, 1) / 2)) / 2
+    return np.where(named, chances[labels.labeller], 1.0)
 
 
 def _agreement(votes: Tensor) -> float | None:

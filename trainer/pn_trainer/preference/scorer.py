@@ -1,5 +1,7 @@
 """The learned preference: an ensemble of small networks on an allocation's statistics."""
 
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 
@@ -32,11 +34,12 @@ class Scorer(nn.Module):
         shared, particular = describe(example, example, bidder_basis=False, named=self.named)
         relevance = torch.tensor([1.0] * sum(map(len, shared)) + [0.5] * sum(map(len, particular)))
         features = len(relevance)
-        self.gates = nn.Parameter(torch.rand(MEMBERS, 1, features) * 0.6)
-        self.first = nn.Parameter(torch.randn(MEMBERS, _WIDTH + 1, features) * 0.1)
-        self.first_bias = nn.Parameter(torch.randn(MEMBERS, _WIDTH + 1) * 0.3)
-        self.last = nn.Parameter(torch.randn(MEMBERS, 1, _WIDTH) * 0.2)
-        self.log_gain = nn.Parameter(torch.zeros(MEMBERS))
+        self.gates = nn.Parameter(torch.empty(MEMBERS, 1, features))
+        self.first = nn.Parameter(torch.empty(MEMBERS, _WIDTH + 1, features))
+        self.first_bias = nn.Parameter(torch.empty(MEMBERS, _WIDTH + 1))
+        self.last = nn.Parameter(torch.empty(MEMBERS, 1, _WIDTH))
+        self.log_gain = nn.Parameter(torch.empty(MEMBERS))
+        self.restarted()
         for name, value in {
             "centre": torch.zeros(features),
             "scale": torch.ones(features),
@@ -47,6 +50,14 @@ class Scorer(nn.Module):
             "flip_rate": torch.tensor(0.0),
         }.items():
             self.register_buffer(name, value)
+
+    def restarted(self) -> Self:
+        """With new random parameters, so that nothing is left of an earlier fit."""
+        nn.init.uniform_(self.gates, 0, 0.6)
+        for weights, deviation in [(self.first, 0.1), (self.first_bias, 0.3), (self.last, 0.2)]:
+            nn.init.normal_(weights, 0, deviation)
+        nn.init.zeros_(self.log_gain)
+        return self
 
     def features(self, allocation: Tensor, eligible: Tensor) -> Tensor:
         """[auctions, features]"""
@@ -62,14 +73,15 @@ class Scorer(nn.Module):
         logits = (straight + self.last @ nn.functional.silu(bent)).squeeze(1)
         return logits.T * self.log_gain.exp()
 
+    def calibrated(self, features: Tensor) -> Tensor:
+        """Each member's logit, [auctions, members], with the pass mark at 0."""
+        return (self.judge(features) - self.pass_logit) * self.sharpness
+
     def logits(self, allocation: Tensor, eligible: Tensor) -> Tensor:
-        """[auctions, members], calibrated: 0 is the pass mark."""
-        logits = (
-            self.judge(self.features(allocation, eligible)) - self.pass_logit
-        ) * self.sharpness
+        logits = self.calibrated(self.features(allocation, eligible))
         # Where there is nobody to be unfair to, there is nothing to judge.
         anybody = allocation if self.bidder_basis else eligible
-        return logits.where(anybody.flatten(1).amax(1, keepdim=True) > 0, 10)
+        return logits.where(anybody.flatten(1).amax(1, keepdim=True) > 0, 10 + self.safe_logit)
 
     def score(self, allocation: Tensor, eligible: Tensor) -> Tensor:
         """The chance that a careful labeller calls the allocation fair."""

@@ -76,7 +76,7 @@ class BidNetwork(nn.Module):
         floor = floors.clamp(max=1).expand_as(own).unsqueeze(1)
         scaled = ((torch.cat([levels, rivals, floor], 1) - self.mean) / self.spread).clamp(min=-3)
         leads = torch.tanh((levels - rivals) * (4 / self.spread))
-        # The last is for bids far under the trained range, and the adversary's values under a floor.
+        # The last is for bids far under the trained range, and the adversary's under a floor.
         plain = torch.stack([2 * valid - 2, capped.relu()], 1)
         hidden: Tensor = self.first(
             torch.cat([scaled, leads, plain], 1).transpose(0, 1), self.identity

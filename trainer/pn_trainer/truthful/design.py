@@ -46,6 +46,12 @@ class Design(nn.Module):
         self.floor_boosts = nn.Parameter(torch.zeros_like(shape.boosts))
         self.log_weights = nn.Parameter(torch.zeros(market.auction.seats))
 
+    @property
+    def passes(self) -> int:
+        """About how many times choosing the winners goes over all offers."""
+        seats, _, lots = self.reserves.shape
+        return max(1, lots * min(seats, lots) // 3) if self.shape.one_lot_each else 1
+
     def parameter_groups(self) -> list[dict[str, object]]:
         """Adam's groups, each with a learning rate in its own unit."""
         spread = self.market.spread

@@ -17,6 +17,8 @@ from pn_trainer.truthful.shapes import starting_shapes
 
 _STEPS = 60
 """For each design and stage. The stages that have few designs left take more."""
+_MOST_WORK = 2**20
+"""Offers that one step may visit before a design gets fewer steps."""
 _WIDE_TILT, _NARROW_TILT = 0.15, 0.05
 """How far apart the outcomes that share a gradient may be, in standard deviations of a value."""
 
@@ -46,7 +48,7 @@ class TruthfulLearner(Learner):
             steps = _STEPS * self.spec.training.effort * (2.5 if len(racing) <= 2 else 1)
             # Steps are cheaper without a preference, and its last tenth of a percent takes many.
             steps *= 1 if stage.preference or left > 1 else 3
-            self._train(index, stage, max(2, round(steps)))
+            self._train(index, stage, steps)
             advance(1 / len(racing))
         return self._rank([0, *sorted(racing)], stage.preference, 2048 if left else 16384)
 
@@ -68,8 +70,12 @@ class TruthfulLearner(Learner):
     def describe(self) -> list[str]:
         return describe(self.best.shape.name, self.best.plans(), self.market)
 
-    def _train(self, index: int, stage: Stage, steps: int) -> None:
+    def _train(self, index: int, stage: Stage, steps: float) -> None:
         design, market = self.designs[index], self.market
+        batch = min(max(2**17 // design.reserves.numel(), 256), 1024 if stage.preference else 4096)
+        # A large matching is slow, and has little to gain over its starting point.
+        work = batch * design.reserves.numel() * design.passes
+        steps = max(2, round(steps * min(1, _MOST_WORK / work)))
         optimizer = torch.optim.Adam(design.parameter_groups(), betas=(0.8, 0.95), fused=True)
 
         def pace(step: int) -> float:
@@ -78,7 +84,6 @@ class TruthfulLearner(Learner):
             return float(within * 0.08 ** (stage.progress(step, steps) ** 2))
 
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, pace)
-        batch = min(max(2**17 // design.reserves.numel(), 256), 1024 if stage.preference else 4096)
         prices = self.prices[index]
         for step in range(steps):
             width = _WIDE_TILT * (_NARROW_TILT / _WIDE_TILT) ** stage.progress(step, steps)

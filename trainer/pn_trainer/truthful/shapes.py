@@ -28,7 +28,7 @@ def starting_shapes(market: Market, *, with_preference: bool) -> list[Shape]:
 
 def _additive(market: Market, with_preference: bool) -> Iterator[Shape]:
     seats, slots = market.auction.seats, len(market.auction.slots)
-    whole, each_slot = torch.ones(1, 1, slots), torch.eye(slots).unsqueeze(0)
+    whole = torch.ones(1, 1, slots)
     if slots > 1:
         yield _priced("all slots as one lot", whole, market)
     # Entry fees earn the most without a preference, but suit few preferences: one form is enough.
