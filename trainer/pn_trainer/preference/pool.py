@@ -52,6 +52,8 @@ def around(served: Tensor, eligible: Tensor, market: Market) -> Tensor:
     moved = served * noise.where(_sometimes(count, 0.6), 0).exp()
     even_columns = served.sum(1, keepdim=True) / eligible.sum(1, keepdim=True).clamp(min=1)
     even = even_columns.where(_sometimes(count, 0.5), served.mean(2, keepdim=True))
+    # This gives neighbours to an allocation that sells nothing, which is otherwise asked once.
+    even = even.where(_sometimes(count, 0.7), 0.3 / market.auction.seats)
     other = varied(eligible, market).where(_sometimes(count, 0.5), served.roll(1, 0))
     towards = even.where(_sometimes(count, 0.6), other)
     step = _log_uniform(count, 0.03, 1) * torch.where(_sometimes(count, 0.4), -1, 1)
