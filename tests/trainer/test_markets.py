@@ -65,3 +65,11 @@ def test_held_out_auctions_stay_held_out_as_a_log_grows(tmp_path):
 def test_a_short_log_is_refused(tmp_path):
     with pytest.raises(InvalidInputError, match="has 5 auctions"):
         market_of(write_log(tmp_path / "bids.csv", 5), slots=["top"])
+
+
+def test_named_bidders_are_found_in_any_case_and_a_missing_one_is_named(tmp_path):
+    log = write_log(tmp_path / "bids.csv", 100)
+    values = market_of(log, bidders=["B4", "b0"], slots=["top"]).tuning(100).values
+    assert 0 < (values[:, 0] >= 0).sum() < (values[:, 1] >= 0).sum() / 2
+    with pytest.raises(InvalidInputError, match="no bid from acme"):
+        market_of(log, bidders=["b0", "acme"], slots=["top"])

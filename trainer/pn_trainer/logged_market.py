@@ -34,10 +34,7 @@ class LoggedMarket(Market):
         seen = torch.isin(owner, order[held:])
         valid = (rows >= floors[owner]) & seen.unsqueeze(1)
         if not rows[valid].any():
-            raise InvalidInputError(
-                f"{spec.values.log} has no bid above 0 and at or above its floor from "
-                f"{'the named bidders' if spec.auction.bidder_ids else 'any bidder'}"
-            )
+            raise InvalidInputError(f"{spec.values.log} has no bid above 0 that reaches its floor")
         bidding = valid.any(1)
         bidders = torch.bincount(owner[bidding], minlength=len(counts))[order[held:]]
         top = np.quantile(rows[valid & (rows > 0)].numpy(), TOP_QUANTILE, method="higher")
@@ -92,8 +89,14 @@ def _read(spec: Spec) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         else read_bid_log(path, spec.values.columns, slots)
     )
     rows, counts, floors, lots = [], [], [], []
+    unseen = set(named or ())
     for bids, auction_floors in logged:
-        bidders = [bids.get(bidder, {}) for bidder in named or bids]
+        bidders = list(bids.values())
+        if named:
+            # A file may spell an id in another case. Other bidders have no seat, as when served.
+            by_id = {bidder.casefold(): prices for bidder, prices in bids.items()}
+            bidders = [by_id.get(bidder.casefold(), {}) for bidder in named]
+            unseen -= {bidder for bidder, prices in zip(named, bidders, strict=True) if prices}
         table = [[float(prices.get(slot, NO_BID)) for slot in slots] for prices in bidders]
         rows += table
         lots.append(zlib.crc32(repr(sorted(table)).encode(), spec.seed) / 2**32)
@@ -102,6 +105,10 @@ def _read(spec: Spec) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     if len(counts) < MIN_AUCTIONS:
         raise InvalidInputError(
             f"{path} has {len(counts)} auctions; training and its audit need {MIN_AUCTIONS} or more"
+        )
+    if unseen:
+        raise InvalidInputError(
+            f"{path} has no bid from {', '.join(sorted(unseen))}; check the ids in auction.bidders"
         )
     return (
         torch.tensor(rows, dtype=torch.float64).view(-1, len(slots)),
