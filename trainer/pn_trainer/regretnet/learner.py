@@ -20,7 +20,6 @@ from pn_trainer.regretnet.network import Adversary, RegretNet
 
 _STEPS = 800
 """In each stage."""
-_BATCH = 192
 _RATE = 6e-3
 _LOOSEST_BUDGET = 10.0
 
@@ -40,6 +39,7 @@ class RegretNetLearner(Learner):
 
     def learn(self, stage: Stage, advance: Callable[[float], None]) -> Progress:
         steps = max(2, round(_STEPS * self.spec.training.effort))
+        batch = min(max(3072 // self.market.cells, 64), 192)
         groups = [{"params": part.parameters()} for part in (self.network, self.guesser)]
         optimizer = torch.optim.Adam(groups, _RATE, betas=(0.9, 0.98), fused=True)
 
@@ -50,7 +50,7 @@ class RegretNetLearner(Learner):
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, pace)
         for step in range(steps):
             optimizer.zero_grad()
-            liars = Liars(self.market.sample(_BATCH), self.market)
+            liars = Liars(self.market.sample(batch), self.market)
             looseness = _LOOSEST_BUDGET ** max(0, 1 - stage.progress(step, steps) / 0.7)
             self._backward(liars, self._misreports(liars), stage.preference, looseness)
             optimizer.step()
