@@ -31,7 +31,7 @@ from pn_core.bundle import Bundle
 from pn_core.models import Models
 from preferencenet.v1 import auction_pb2 as pb
 from preferencenet.v1 import auction_pb2_grpc
-from tests.server.calls import wait_for_rollout
+from tests.support.server import eventually
 
 RELOAD_EVERY_S = 2
 
@@ -157,13 +157,16 @@ def soak(bundles: list[Bundle], seconds: float, changes: int, calls_per_s: float
                 bundle = new_version(next(sources), "soak")
                 work.expect(bundle)
                 put_in_service(models, bundle)
-            wait_for_rollout(server, "soak", current_version=models.current("soak"))
+            eventually(lambda: server.events("serving")[-1]["version"] == models.current("soak"))
         good = sum(run.result().good for run in runs)
-        failed = sum(run.result().failures.total() for run in runs)
+        failures = runs[0].result().failures + runs[1].result().failures
+        failed = failures.total()
         followed = len(server.events("serving")) - 1
         dropped = server.metric("pn_auction_log_dropped_total")
     report("promotions and rollbacks followed", str(followed), str(changes), followed == changes)
     report(f"failed, wrong or mixed, of {good + failed:,} calls", str(failed), "0", not failed)
+    for cause, calls in failures.items():
+        report(f"  {cause}", str(calls))
     report("auctions dropped from the log", f"{dropped:.0f}")
     fifth = max(1, changes // 5)
     early_mb, late_mb = max(memory[fifth : 2 * fifth]), max(memory[-fifth:])

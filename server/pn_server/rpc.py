@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
 from time import monotonic
-from typing import Any, NoReturn
+from typing import Any
 
 import grpc
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
@@ -71,7 +71,8 @@ class _Method:
                 self._authorize(self._tokens, context)
             response = await self._behaviour(self._read(request), context)
         except Exception as error:
-            await self._fail(error, context)
+            self._fail(error, context)
+            return None
         self._tally.count_call(self._name, monotonic() - started_s)
         return response
 
@@ -84,8 +85,9 @@ class _Method:
                 async for response in responses:
                     yield response
         except Exception as error:
-            await self._fail(error, context)
-        self._tally.count_call(self._name, monotonic() - started_s)
+            self._fail(error, context)
+        else:
+            self._tally.count_call(self._name, monotonic() - started_s)
 
     def _authorize(self, tokens: Tokens, context: Context) -> None:
         rights = tokens.rights(context.invocation_metadata() or ())
@@ -108,9 +110,10 @@ class _Method:
         async for message in messages:
             yield self._parse(message)
 
-    async def _fail(self, error: Exception, context: Context) -> NoReturn:
+    def _fail(self, error: Exception, context: Context) -> None:
         if isinstance(error, grpc.aio.BaseError):  # gRPC's own: the call is already over.
             raise error
         code, message = status_of(for_caller(error))
         self._tally.add("pn_call_errors", (self._name, code.name))
-        await context.abort(code, message)
+        context.set_code(code)  # Cheaper than abort, which counts when refusing an overload.
+        context.set_details(message)

@@ -1,6 +1,7 @@
 import pytest
 
 from pn_core.models import Models
+from tests.auction.kinds import KINDS
 from tests.server.calls import promote
 from tests.support.server import running_server
 
@@ -12,8 +13,7 @@ def server(tmp_path_factory):
     models = Models(home / "models")
     promote(models, name="feed", family="truthful")
     promote(models, name="net", family="regretnet")
-    named = "acme", "zenith", "orbit"
-    promote(models, name="segments", family="truthful", supply=(0.8, 0.2), bidders=named)
+    promote(models, name="segments", **KINDS["truthful-supply"])
     options = "--metrics", "127.0.0.1:0", "--auction-log", home / "auctions"
     with running_server(models.root, f"sqlite:///{home}/labels.db", *options) as server:
         server.models, server.auction_log = models, home / "auctions"

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import msgspec
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -92,8 +93,6 @@ def test_replay_explains_one_charge(server, logged):
 
 
 def test_replay_fails_on_an_altered_price_or_a_missing_version(server, logged, tmp_path):
-    import msgspec
-
     entries = [e for e in read_entries(server.auction_log) if e.request.mechanism == "audit"]
     sold = [entry for entry in entries if entry.result.awards]
     sold[0].result.awards[0].price_micros += 2

@@ -16,6 +16,7 @@ from pn_core.records import Bid, Request
 from pn_server.registry import Registry
 from pn_trainer.rollout import canary, shadow
 from preferencenet.v1 import auction_pb2 as pb
+from tests.auction.kinds import KINDS
 from tests.server.calls import (
     BIDS,
     batch,
@@ -130,11 +131,11 @@ def test_a_truncated_graph_leaves_the_old_version_serving_until_it_is_whole(serv
     wait_for_rollout(server, "torn", current_version=new)
 
 
-@settings(max_examples=25)
+@pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
+@settings(max_examples=6)
 @given(st.data())
-def test_a_broken_bundle_never_replaces_a_working_one(tmp_path_factory, data):
+def test_a_broken_bundle_never_replaces_a_working_one(tmp_path_factory, kind, data):
     models = Models(tmp_path_factory.mktemp("models"))
-    kind = data.draw(st.sampled_from([{"family": "regretnet"}, {"family": "truthful"}]))
     old = promote(models, **kind)
     running = Registry(models)
     new = promote(models, **kind)
