@@ -116,6 +116,7 @@ def fit_scorer(labels: LabelSet, auction: AuctionSpec, strictness: float) -> Fit
         scorer.pass_logit = judged.quantile(strictness, 0)
         scorer.pass_logit += (judged - scorer.pass_logit).mean(1).quantile(strictness)
         scorer.flip_rate, called_fair = flip_rate, shown
+    scorer.blur = torch.tensor(0.5 / len(questions) ** 0.5).clamp(0.005, 0.03)
     scorer.safe_logit = _safe_logit(scorer.calibrated(called_fair).amin(1))
 
     right = votes[:, 0].where(held_out >= 0, votes[:, 1])

@@ -23,6 +23,8 @@ class Scorer(nn.Module):
     """[members]"""
     safe_logit: Tensor
     """How far above its pass mark every member must be for training to rely on it."""
+    blur: Tensor
+    """The relative change in shares that must leave an allocation safe."""
     sharpness: Tensor
     flip_rate: Tensor
     """The chance of a wrong answer, however clear the case."""
@@ -46,6 +48,7 @@ class Scorer(nn.Module):
             "relevance": relevance,
             "pass_logit": torch.zeros(MEMBERS),
             "safe_logit": torch.tensor(1.0),
+            "blur": torch.tensor(0.0),
             "sharpness": torch.tensor(1.0),
             "flip_rate": torch.tensor(0.0),
         }.items():
@@ -89,4 +92,7 @@ class Scorer(nn.Module):
         return self.flip_rate + (1 - 2 * self.flip_rate) * chance
 
     def margin(self, allocation: Tensor, eligible: Tensor) -> Tensor:
-        return self.logits(allocation, eligible).amin(1) / self.safe_logit
+        # A sharp scorer is sure right up to its pass mark, which finite labels place only so
+        # finely. Judging nudged shares keeps a mechanism that far back from it.
+        nudged = allocation * (1 + self.blur * (2 * torch.rand_like(allocation) - 1))
+        return self.logits(nudged, eligible).amin(1) / self.safe_logit
