@@ -11,7 +11,7 @@ import numpy as np
 
 from pn_core.arrays import Bools, Floats
 from pn_core.bundle import Bundle
-from pn_core.outcome import Outcome, infer
+from pn_core.outcome import Outcome
 from pn_core.search import Deviations, Effort, search
 
 _ROUNDING = 1e-8
@@ -36,7 +36,7 @@ def fast_regret(bundle: Bundle, values: Floats, floors: Floats, outcome: Outcome
         return Regret(np.zeros(proven.shape), values, proven)
 
     def guess(deviations: Deviations) -> Floats:
-        return deviations.best_of(_guesses(deviations, values, floors))
+        return deviations.allowed(_guesses(deviations, values, floors))
 
     return _measure(bundle, values, floors, outcome, ~proven, proven, guess)
 
@@ -90,17 +90,18 @@ def _measure(
     proven: Bools,
     find: Callable[[Deviations], Floats],
 ) -> Regret:
-    """Confirm, on the auction as served, the report that `find` gives for each chosen bidder."""
+    """Confirm, on the auction as served, the reports that `find` gives for each chosen bidder."""
     gains, bids = np.zeros(chosen.shape), values.copy()
     if chosen.any():
         deviations = Deviations(bundle, values, floors, chosen)
         reports = find(deviations)
-        lied = infer(bundle, *deviations.profiles(reports))
-        own = (np.arange(len(reports)), deviations.seats)
-        extra_shares = lied.allocation[own] - outcome.allocation[chosen]
-        extra_payment = lied.payments[own] - outcome.payments[chosen]
-        gain = (extra_shares * values[chosen]) @ bundle.slot_weights - extra_payment
-        real = gain > _ROUNDING * max(bundle.manifest.conditions.high_micros)
+        utilities = deviations.confirm(reports)
+        truthful = (outcome.allocation * values) @ bundle.slot_weights - outcome.payments
+        best = (np.arange(len(reports)), utilities.argmax(1))
+        gain = utilities[best] - truthful[chosen]
+        real = (
+            gain > _ROUNDING * max(bundle.manifest.conditions.high_micros) + 1e-15 * utilities[best]
+        )
         gains[chosen] = gain * real
-        bids[chosen] = np.where(real[:, None], reports[:, 0], values[chosen])
+        bids[chosen] = np.where(real[:, None], reports[best], values[chosen])
     return Regret(gains, bids, proven & (gains == 0))

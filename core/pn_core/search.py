@@ -5,13 +5,14 @@ first, then an ascent along finite differences from the best candidate of each k
 on one slot at a time, which reach the edge of a cliff where an ascent falls off it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from pn_core.arrays import NO_BID, Bools, Floats
 from pn_core.bundle import Bundle
+from pn_core.outcome import infer
 
 _CELLS_PER_CALL = 8192
 """Keeps a graph's intermediate tensors in the CPU's cache, and each call short."""
@@ -39,34 +40,47 @@ class Deviations:
         self._profiles = values[self.auctions]
         self.values: Floats = values[self.auctions, self.seats][:, None]
         self.floors: Floats = floors[self.auctions][:, None]
-        self._worth = (self.values - self.floors) * bundle.slot_weights
 
     def allowed(self, reports: Floats) -> Floats:
         """Reports as they can be sent: whole micros, and only on slots that the bidder takes."""
         reports = np.rint(reports)
         return np.where((self.values >= 0) & (reports >= self.floors), reports, NO_BID)
 
-    def profiles(self, reports: Floats, rows: slice = slice(None)) -> tuple[Floats, Floats]:
-        """The bids and floors of one auction for each report, with the report in its seat."""
-        bidders, count, _ = reports.shape
-        bids = np.repeat(self._profiles[rows, None].astype(reports.dtype), count, axis=1)
-        bids[np.arange(bidders), :, self.seats[rows]] = reports
-        floors = np.repeat(self.floors[rows, 0].astype(reports.dtype), count, axis=0)
-        return bids.reshape(-1, *bids.shape[2:]), floors
-
     def explore(self, reports: Floats) -> Floats:
         """The utility [bidders, reports] of allowed reports, in float32."""
+
+        def run(bids: Floats, floors: Floats) -> tuple[Floats, Floats]:
+            allocation, premiums = self.bundle.explorer(bids, floors)
+            return allocation, premiums
+
+        return self._utilities(run, reports.astype(np.float32), self.values - self.floors)
+
+    def confirm(self, reports: Floats) -> Floats:
+        """The same, on the auction as it is served."""
+
+        def run(bids: Floats, floors: Floats) -> tuple[Floats, Floats]:
+            outcome = infer(self.bundle, bids, floors)
+            return outcome.allocation, outcome.payments
+
+        return self._utilities(run, reports, self.values)
+
+    def _utilities(
+        self, run: Callable[[Floats, Floats], tuple[Floats, Floats]], reports: Floats, worth: Floats
+    ) -> Floats:
+        """Run one auction for each report: the worth of the shares, less what `run` charges."""
         bidders, count, slots = reports.shape
-        utilities = np.empty((bidders, count), np.float32)
+        worth = (worth * self.bundle.slot_weights).astype(reports.dtype)
+        utilities = np.empty((bidders, count), reports.dtype)
         step = max(1, _CELLS_PER_CALL // (count * self._profiles[0].size))
         for start in range(0, bidders, step):
             rows = slice(start, start + step)
-            bids, floors = self.profiles(reports[rows].astype(np.float32), rows)
-            allocation, premiums = self.bundle.explorer(bids, floors)
-            own = (np.arange(len(bids)), np.repeat(self.seats[rows], count))
-            shares = allocation[own].reshape(-1, count, slots)
-            worth = np.einsum("brs,bs->br", shares, self._worth[rows, 0].astype(np.float32))
-            utilities[rows] = worth - premiums[own].reshape(-1, count)
+            bids = self._profiles[rows, None].astype(reports.dtype).repeat(count, axis=1)
+            own = (np.arange(len(bids)), slice(None), self.seats[rows])
+            bids[own] = reports[rows]
+            floors = self.floors[rows, 0].astype(reports.dtype).repeat(count, axis=0)
+            allocation, charges = run(bids.reshape(len(floors), -1, slots), floors)
+            received = np.einsum("brs,bs->br", allocation.reshape(bids.shape)[own], worth[rows, 0])
+            utilities[rows] = received - charges.reshape(bids.shape[:3])[own]
         return utilities
 
     def best_of(self, reports: Floats) -> Floats:
