@@ -11,6 +11,7 @@ from benchmarks.serving import cost, stress
 from benchmarks.serving.bench import load_bundles
 from pn_common.commands import run
 from pn_core.models import Models
+from tests.support.bundles import make_bundle
 
 SPEC = """
 name = "{name}"
@@ -18,7 +19,6 @@ family = "{family}"
 auction = {{ slots = {slots}, bidders = {seats} }}
 values = {{ uniform = [0.0, 1.0] }}
 preference = {{ rule = "tvf" }}
-training = {{ effort = {effort} }}
 """
 
 models_option = click.option(
@@ -43,19 +43,18 @@ def benchmarks() -> None:
 def train(models: Path) -> None:
     """Train 2x2, 5x10 and 48x3 of both families, unless they are there.
 
-    A network costs the same to run however well it is trained, so these train briefly, and may
-    fail their gates.
+    A network costs the same to run however well it is trained, so the large ones stay untrained.
     """
-    for family, effort in ("truthful", 1), ("regretnet", 0.02):
+    for family in "truthful", "regretnet":
         for seats, slots in (2, 2), (5, 10), (48, 3):
-            name = f"{family}-{seats}x{slots}"
+            name, names = f"{family}-{seats}x{slots}", [f"slot-{number}" for number in range(slots)]
             if Models(models).versions(name):
                 continue
+            if family == "regretnet" and seats > 2:
+                Models(models).publish(make_bundle(name=name, bidders=seats, slots=names))
+                continue
             with tempfile.TemporaryDirectory() as home:
-                names = [f"slot-{number}" for number in range(slots)]
-                spec = SPEC.format(
-                    name=name, family=family, slots=names, seats=seats, effort=effort
-                )
+                spec = SPEC.format(name=name, family=family, slots=names, seats=seats)
                 Path(home, "spec.toml").write_text(spec)
                 trainer = Path(sys.executable).with_name("pn-trainer")
                 command = [trainer, "train", "spec.toml", "--models", models.resolve()]

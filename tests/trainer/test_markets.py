@@ -73,3 +73,8 @@ def test_named_bidders_are_found_in_any_case_and_a_missing_one_is_named(tmp_path
     assert 0 < (values[:, 0] >= 0).sum() < (values[:, 1] >= 0).sum() / 2
     with pytest.raises(InvalidInputError, match="no bid from acme"):
         market_of(log, bidders=["b0", "acme"], slots=["top"])
+
+
+def test_floors_above_every_value_are_refused():
+    with pytest.raises(InvalidInputError, match="reaches its floor"):
+        market_of({"uniform": [0, 1], "floors": [2, 3]})

@@ -71,7 +71,7 @@ def baseline_revenues(market: Market, auctions: Auctions, reserves: Tensor) -> d
 
     def earned(plans: Mechanism) -> Tensor:
         batches = auctions.split(max(64, 2**16 // market.cells))
-        return torch.cat([revenues(market, batch, *plans(*batch)) for batch in batches])
+        return torch.cat([revenues(market, batch, *plans(*batch)) for batch in batches]).relu()
 
     return {
         name: earned(Design(by_slot(market, each), market).to(market.device).plans())

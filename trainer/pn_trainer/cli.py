@@ -25,7 +25,7 @@ device_option = option(
     default="auto",
     help="Where to train; auto takes a GPU if there is one.",
 )
-version_option = click.option("--version", help="A version other than the current one.")
+version_option = option("--version", help="A version other than the current one.")
 
 
 @click.group(commands=COMMANDS)
@@ -235,7 +235,7 @@ def _state(models: "Models", name: str, version: str) -> list[str]:
 @click.argument("name")
 @click.argument("version")
 @models_option
-@click.option("--force", is_flag=True, help="Promote it even if it failed its gates.")
+@option("--force", is_flag=True, help="Promote it even if it failed its gates.")
 def promote(name: str, version: str, models: Path, force: bool) -> None:
     """Make a version current. A running server picks it up by itself.
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pn_common.errors import InvalidInputError
 from pn_common.money import MICROS_PER_UNIT
 from pn_core.arrays import NO_BID
 from pn_core.manifest import Conditions
@@ -47,8 +48,13 @@ class Market(ABC):
         self.slot_weights = torch.tensor(spec.auction.slot_weights, device=device)
         values = self.sample(max(256, 2**18 // self.cells)).values
         priced = values[values >= 0].clamp(max=1)
-        self.mean = float(priced.mean().nan_to_num(0.5))
-        self.spread = max(float(priced.std().nan_to_num(0.3)), self.mean / 100)
+        if len(priced) < 20:
+            raise InvalidInputError(
+                "next to no bid reaches its floor: lower values.floors, or raise the values, "
+                "presence or bid_rate"
+            )
+        self.mean = float(priced.mean())
+        self.spread = max(float(priced.std()), self.mean / 100)
 
     @property
     def cells(self) -> int:

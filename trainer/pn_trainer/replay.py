@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 @click.argument("log", type=click.Path(path_type=Path))
 @models_option
 @option("--mechanism", metavar="NAME", help="Only this mechanism's auctions.")
-@click.option("--version", metavar="VERSION", help="Show what this version would have done.")
+@option("--version", metavar="VERSION", help="Show what this version would have done.")
 @click.option("--auction", metavar="ID", help="Explain one auction, by auction_id or request_id.")
 @option("--json", "as_json", is_flag=True, help="Print JSON.")
 def replay(

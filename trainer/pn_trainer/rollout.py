@@ -24,7 +24,7 @@ models_option = option(
     default=0.05,
     help="Its share of the auctions, as a fraction.",
 )
-@click.option("--force", is_flag=True, help="Serve it even if it failed its gates.")
+@option("--force", is_flag=True, help="Serve it even if it failed its gates.")
 @click.option("--stop", is_flag=True, help="Give all traffic back to the current version.")
 def canary(
     name: str, version: str | None, models: Path, share: float, force: bool, stop: bool
