@@ -27,6 +27,7 @@ class TruthfulLearner(Learner):
     strategyproof = True
     merits: Tensor
     """[designs]: revenue less the price of breaking the gates."""
+    earlier_merits: Tensor
     prices: Tensor
     """[designs, 2]: the logarithms of the multipliers on unfairness and on regret."""
 
@@ -37,11 +38,17 @@ class TruthfulLearner(Learner):
         self.designs = [Design(shape, market) for shape in [shapes[0], *shapes]]
         self.registered = nn.ModuleList(self.designs)
         self.register_buffer("merits", torch.zeros(len(self.designs)))
+        self.register_buffer("earlier_merits", torch.zeros(len(self.designs)))
         self.register_buffer("prices", torch.zeros(len(self.designs), 2))
 
     def learn(self, stage: Stage, advance: Callable[[float], None]) -> Progress:
         left = max(0, stage.count - 1 - stage.number)
-        racing = (self.merits[1:].argsort(descending=True, stable=True) + 1).tolist()
+        # A design can end one stage just over the edge of the preference, so two stages count.
+        form = torch.maximum(self.merits, self.earlier_merits).where(
+            self.merits.isfinite(), -torch.inf
+        )
+        self.earlier_merits = self.merits.clone()
+        racing = (form[1:].argsort(descending=True, stable=True) + 1).tolist()
         if stage.number:
             racing = racing[: 1 + (left + 1) // 2]
         for index in racing:
