@@ -1,0 +1,52 @@
+"""What a release stored opens whole in every later one. Never regenerate these fixtures: add more.
+
+The label store's fixture is in tests/labels.
+"""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import safetensors.numpy
+import torch
+
+from pn_common.errors import BrokenBundleError
+from pn_core.bundle import LABELS, WEIGHTS, Bundle
+from pn_core.manifest import FORMAT_VERSION
+from pn_core.models import Models
+from pn_trainer.logged_market import open_market
+from pn_trainer.report import render
+from tests.support.bundles import make_spec
+from tests.support.trainer import pn_trainer
+
+STORED = Path(__file__).parent / "fixtures/format-1"
+
+
+@pytest.mark.parametrize("name", ["feed", "feed-regretnet"])
+def test_a_bundle_opens_whole(name):
+    bundle = Models(STORED / "models").open(name)
+    assert bundle.manifest.audit.rule_pca.value > 0.99
+    assert len(bundle.pool.allocations) == len(bundle.pool.pairs) > 1000
+    assert safetensors.numpy.load(bundle.files[WEIGHTS])
+    assert len(safetensors.numpy.load(bundle.files[LABELS])["fingerprints"]) == 0
+    assert bundle.version in render(bundle)
+
+
+def test_logged_auctions_replay_with_the_same_awards():
+    assert pn_trainer(STORED, "replay", "auctions").startswith("120 of 120 ")
+
+
+def test_logged_auctions_can_be_trained_on():
+    market = open_market(make_spec(values={"log": STORED / "auctions"}), torch.device("cpu"))
+    assert len(market.tuning(100).values) + len(next(market.held_out(100, 100)).values) == 60
+    assert market.conditions.max_floor_micros > 0
+
+
+def test_a_newer_bundle_format_is_refused(tmp_path):
+    models = Models(shutil.copytree(STORED / "models", tmp_path / "models"))
+    bundle = models.open("feed")
+    manifest = bundle.manifest.model_copy(update={"format_version": FORMAT_VERSION + 1})
+    newer = Bundle.seal(manifest, bundle.files)
+    models.publish(newer)
+    with pytest.raises(BrokenBundleError, match="upgrade PreferenceNet"):
+        models.open("feed", newer.version)
