@@ -67,7 +67,6 @@ class Bundle:
         self.auction = manifest.spec.auction
         self.slot_weights: Floats = np.array(self.auction.slot_weights)
         self.mechanism = Graph(files[MECHANISM])
-        self.explorer = Graph(files[EXPLORER])
         self.adversary = Graph(files[ADVERSARY]) if ADVERSARY in files else None
         self.scorer = Graph(files[SCORER]) if SCORER in files else None
 
@@ -97,6 +96,11 @@ class Bundle:
     @property
     def name(self) -> str:
         return self.manifest.spec.name
+
+    @cached_property
+    def explorer(self) -> Graph:
+        """Loaded on first use: only the thorough check and the audit need it."""
+        return Graph(self.files[EXPLORER])
 
     @cached_property
     def pool(self) -> Pool:

@@ -5,6 +5,7 @@ import os
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read once, on import.
 
 import ctypes
+import tempfile
 import timeit
 from functools import partial
 from pathlib import Path
@@ -62,6 +63,17 @@ def _session(model: bytes, provider: str) -> onnxruntime.InferenceSession:
     if provider not in session.get_providers():  # It falls back to the CPU without raising.
         raise RuntimeError(f"ONNX Runtime could not start its {provider}")
     return session
+
+
+def simplified(model: bytes) -> bytes:
+    """A graph with its constants folded, still in standard ONNX. It loads twice as fast."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    with tempfile.TemporaryDirectory() as folder:
+        options.optimized_model_filepath = str(saved := Path(folder, "graph.onnx"))
+        onnxruntime.InferenceSession(model, options, [_CPU])
+        return saved.read_bytes()
 
 
 class Graph:

@@ -5,6 +5,7 @@ first, then an ascent along finite differences from the best candidate of each k
 on one slot at a time, which reach the edge of a cliff where an ascent falls off it.
 """
 
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -51,6 +52,8 @@ class Deviations:
 
         def run(bids: Floats, floors: Floats) -> tuple[Floats, Floats]:
             allocation, premiums = self.bundle.explorer(bids, floors)
+            # On a shared core, a server's calls need not wait for the end of this time slice.
+            os.sched_yield()
             return allocation, premiums
 
         return self._utilities(run, reports.astype(np.float32), self.values - self.floors)

@@ -16,15 +16,15 @@ from time import monotonic, thread_time
 
 _QUIET_TURNS = 6
 """Turns of the event loop in a row without a new call."""
-_QUIET_TICKS = 4
+_QUIET_TICKS = 2
 """Ticks without a new call, all told: a steady trickle must not keep the first call waiting."""
 _TICK_S = 0.0001
-_GATHER_RATIO = 6
+_GATHER_RATIO = 4
 """Gathering may take this many times the CPU that computing has lately."""
 _PROBE_EVERY = 32
 _CLOSE_S = 0.001
 _LULL_S = 0.05
-_RUSH_CALLS = 20
+_RUSH_CALLS = 3
 _NEWEST_WEIGHT = 0.3
 """In the running means over rounds of gathering and computing."""
 

@@ -3,9 +3,11 @@
 import asyncio
 import gc
 import logging
+import os
 import signal
 import sys
 from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import grpc
@@ -35,6 +37,7 @@ _LABELS = labels_pb2.DESCRIPTOR.services_by_name["LabelService"]
 _SERVING = health_pb2.HealthCheckResponse.SERVING
 _NOT_SERVING = health_pb2.HealthCheckResponse.NOT_SERVING
 _RELOAD_EVERY_S = 0.2
+_LOADER_NICENESS = 10
 _FLUSH_EVERY_S = 0.05
 _PING_EVERY_S = 1.0
 _PING_TIMEOUT_S = 3.0
@@ -60,6 +63,12 @@ def serve(
     uvloop.run(main())
 
 
+def _give_way() -> None:
+    """Loading a bundle takes as long as hundreds of calls, so it yields the core to them."""
+    if sys.platform == "linux":  # Elsewhere, niceness belongs to the whole process.
+        os.nice(_LOADER_NICENESS)
+
+
 class _Worker:
     def __init__(self, settings: Settings, report: Callable[[Report], object]) -> None:
         self._settings = settings
@@ -67,6 +76,7 @@ class _Worker:
         self._stopping = asyncio.Event()
         self._pinged = asyncio.Event()
         self._tally = Tally()
+        self._loader = ThreadPoolExecutor(1, "loader", _give_way)
         self._health = health.aio.HealthServicer()
         self._healthy: dict[str, bool] = {}
         self._store = LabelStore(settings.labels, create=True)
@@ -91,7 +101,8 @@ class _Worker:
         with suppress(TimeoutError):  # Auctions do not wait long for a database that hangs.
             await asyncio.wait_for(self._pinged.wait(), _FIRST_PING_WAIT_S)
         gc.freeze()  # Otherwise a full collection walks every imported module in mid-call.
-        gc.set_threshold(20_000)
+        gc.set_threshold(1500)  # Rarer collections take long enough to show in p99.
+        sys.setswitchinterval(0.0005)  # How long a background thread can keep the GIL from a call.
         await server.start()
         chores = [
             pinging,
@@ -159,7 +170,7 @@ class _Worker:
         return asyncio.create_task(loop())
 
     async def _reload(self) -> None:
-        await asyncio.to_thread(self._registry.refresh)
+        await asyncio.get_running_loop().run_in_executor(self._loader, self._registry.refresh)
         await self._report_auction_health()
 
     async def _report_auction_health(self) -> None:

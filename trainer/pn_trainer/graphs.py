@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from pn_core import bundle
+from pn_core.runtime import simplified
 from pn_trainer.export import in_float32, to_onnx
 from pn_trainer.learner import Learner
 from pn_trainer.preference.base import Preference
@@ -41,4 +42,4 @@ def export_graphs(learner: Learner, preference: Preference | None) -> dict[str, 
             preference.cpu().double()
         shares = {"allocation": table, "eligible": table.clone()}
         graphs[bundle.SCORER] = to_onnx(preference.score, shares, ["score"])
-    return {name: graph.SerializeToString() for name, graph in graphs.items()}
+    return {name: simplified(graph.SerializeToString()) for name, graph in graphs.items()}
