@@ -63,3 +63,24 @@ def in_float32(model: onnx.ModelProto) -> onnx.ModelProto:
     for end in (*copy.graph.input, *copy.graph.output):
         end.type.tensor_type.elem_type = single
     return copy
+
+
+def with_plain_sigmoids(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy of a float64 graph with each sigmoid as 1 / (1 + exp(-x)), which is vectorised."""
+    copy, node = onnx.ModelProto.FromString(model.SerializeToString()), onnx.helper.make_node
+    copy.graph.initializer.append(onnx.numpy_helper.from_array(np.array(1.0), "one"))
+    copy.graph.ClearField("node")
+    for original in model.graph.node:
+        if original.op_type != "Sigmoid":
+            copy.graph.node.append(original)
+            continue
+        (out,) = original.output
+        copy.graph.node.extend(
+            [
+                node("Neg", original.input, [f"{out}-"]),
+                node("Exp", [f"{out}-"], [f"{out}e"]),
+                node("Add", [f"{out}e", "one"], [f"{out}+"]),
+                node("Reciprocal", [f"{out}+"], [out]),
+            ]
+        )
+    return copy

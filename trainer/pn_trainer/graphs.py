@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from pn_core import bundle
 from pn_core.runtime import simplified
-from pn_trainer.export import in_float32, to_onnx
+from pn_trainer.export import in_float32, to_onnx, with_plain_sigmoids
 from pn_trainer.learner import Learner
 from pn_trainer.preference.base import Preference
 
@@ -29,7 +29,7 @@ def export_graphs(learner: Learner, preference: Preference | None) -> dict[str, 
         return allocation, premiums * scale
 
     exact = to_onnx(run, example, ["allocation", "premiums"])
-    graphs = {bundle.MECHANISM: exact, bundle.EXPLORER: in_float32(exact)}
+    graphs = {bundle.MECHANISM: with_plain_sigmoids(exact), bundle.EXPLORER: in_float32(exact)}
     if adversary is not None:
 
         def guess(bids: Tensor, floors: Tensor) -> Tensor:
@@ -41,5 +41,5 @@ def export_graphs(learner: Learner, preference: Preference | None) -> dict[str, 
             preference = copy.deepcopy(preference)
             preference.cpu().double()
         shares = {"allocation": table, "eligible": table.clone()}
-        graphs[bundle.SCORER] = to_onnx(preference.score, shares, ["score"])
+        graphs[bundle.SCORER] = with_plain_sigmoids(to_onnx(preference.score, shares, ["score"]))
     return {name: simplified(graph.SerializeToString()) for name, graph in graphs.items()}
