@@ -18,11 +18,8 @@ _QUIET_TURNS = 6
 """Turns of the event loop in a row without a new call."""
 _QUIET_TICKS = 2
 """Ticks without a new call, all told: a steady trickle must not keep the first call waiting."""
-_BACKLOG_CALLS = 20
-_BACKLOG_TICKS = 6
-"""With that many calls to a round there is a backlog, and taking it in comes before latency."""
 _TICK_S = 0.0001
-_GATHER_RATIO = 6
+_GATHER_RATIO = 4
 """Gathering may take this many times the CPU that computing has lately."""
 _PROBE_EVERY = 32
 _CLOSE_S = 0.001
@@ -77,15 +74,11 @@ class Pacer:
             self._loop.call_soon(self._finish)
         elif self._quiet_turns <= _QUIET_TURNS and not self._rush:
             self._loop.call_soon(self._turn)
-        elif self._crowded and self._quiet_ticks < self._patience:
+        elif self._crowded and self._quiet_ticks < _QUIET_TICKS:
             self._calls_before_tick = self._calls
             self._tick()
         else:
             self._loop.call_soon(self._finish)
-
-    @property
-    def _patience(self) -> int:
-        return _BACKLOG_TICKS if self._mean_calls >= _BACKLOG_CALLS else _QUIET_TICKS
 
     def _after_tick(self) -> None:
         self._quiet_ticks += self._calls == self._calls_before_tick
