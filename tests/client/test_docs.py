@@ -8,7 +8,8 @@ import pytest
 from tests.support.labelling import ROOT, publish
 from tests.support.server import eventually
 
-PAGES = "\n".join((ROOT / f"docs/{page}.md").read_text("utf-8") for page in ("client", "labelling"))
+NAMES = ("README.md", "docs/client.md", "docs/labelling.md")
+PAGES = "\n".join((ROOT / name).read_text("utf-8") for name in NAMES)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -19,7 +20,7 @@ def feed(site):
 
 def test_the_python_examples_run(site):
     examples = re.findall(r"```python\n(.*?)```", PAGES, re.DOTALL)
-    assert len(examples) == 3
+    assert len(examples) == 4
     script = "\n".join(examples).replace("127.0.0.1:50051", site.server.address)
     subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
 
