@@ -1,5 +1,6 @@
 """The spec file: what to auction, what bidders are worth, and what to train for."""
 
+import operator
 import re
 import tomllib
 from decimal import Decimal
@@ -41,6 +42,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Id = Annotated[str, Field(min_length=1, max_length=128)]
 Demand = Annotated[Literal["additive", "unit"], _AnyCase]
 Family = Annotated[Literal["truthful", "regretnet"], _AnyCase]
+Recipe = Annotated[Literal["fast", "paper"], _AnyCase]
 RuleName = Annotated[Literal["tvf", "entropy", "quota"], _AnyCase]
 
 
@@ -215,6 +217,10 @@ class TrainingSpec(_Section):
     min_sold: Share = 0.1
     effort: Annotated[float, Field(gt=0, le=100)] = 1.0
     """Multiplies the number of training steps."""
+    # Left out of a manifest at their defaults, so that a server of release 0.1 can load it.
+    recipe: Recipe = Field("fast", exclude_if=lambda recipe: recipe == "fast")
+    preference_multipliers: bool = Field(False, exclude_if=operator.not_)
+    """The variant of the paper's recipe in its appendix C."""
 
 
 class Spec(_Section):
@@ -246,6 +252,17 @@ class Spec(_Section):
             f"under unit demand the truthful family needs at most {MAX_MATCHED} bidders or at most "
             f'{MAX_MATCHED} slots; use fewer, or family = "regretnet"',
         )
+        if self.training.recipe == "paper":
+            _require(self.family == "regretnet", 'recipe = "paper" needs family = "regretnet"')
+            _require(
+                self.preference.rule and "store" not in (self.preference.sources or ()),
+                'recipe = "paper" learns from a simulated rule alone: set preference.rule',
+            )
+        else:
+            _require(
+                not self.training.preference_multipliers,
+                'training.preference_multipliers needs recipe = "paper"',
+            )
         ranges = len(self.values.ranges)
         _require(
             ranges <= 1 or ranges == len(self.auction.bidder_ids or ()),

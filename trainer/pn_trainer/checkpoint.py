@@ -8,24 +8,21 @@ from pathlib import Path
 
 import safetensors
 import safetensors.torch
-import torch
 from torch import Tensor
 
-from pn_core.label_set import LabelSet
 from pn_trainer.learner import Progress
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Each stage seeds itself and starts a new optimiser, so this is all there is to resume."""
+    """Each stage seeds itself, so this is all there is to resume."""
 
     learner: dict[str, Tensor]
-    simulated: LabelSet | None
+    evidence: dict[str, Tensor]
     history: list[Progress]
 
     def save(self, path: Path) -> None:
-        labels = dataclasses.asdict(self.simulated) if self.simulated else {}
-        tensors = {f"labels/{name}": torch.tensor(array) for name, array in labels.items()}
+        tensors = {f"labels/{name}": each for name, each in self.evidence.items()}
         tensors |= {f"learner/{name}": each.cpu().clone() for name, each in self.learner.items()}
         history = json.dumps([dataclasses.astuple(stage) for stage in self.history])
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -45,8 +42,7 @@ class Checkpoint:
                     parts[part][name] = file.get_tensor(key).clone()
         except (FileNotFoundError, safetensors.SafetensorError):
             return None
-        labels = {name: tensor.numpy() for name, tensor in parts["labels"].items()}
-        return cls(parts["learner"], LabelSet(**labels) if labels else None, history)
+        return cls(parts["learner"], parts["labels"], history)
 
 
 def contiguous(tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -44,6 +44,11 @@ class Learner(nn.Module, ABC):
     """Its `state_dict` holds all that a later stage needs, so a run can resume from it."""
 
     strategyproof: ClassVar[bool]
+    stages: ClassVar[int] = 7
+    repairs: ClassVar[int] = 2
+    """Further stages, each more cautious, for a mechanism that misses a gate in its audit."""
+    threaded: ClassVar[bool] = False
+    """Whether its tensors are large enough for a thread pool to repay its synchronisation."""
     caution: Tensor
     """The parts of the regret budget and of the allowed failures that training aims for."""
 

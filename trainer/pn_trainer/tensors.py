@@ -4,8 +4,15 @@ Inside a mechanism or scorer, the auctions are the last axis. The other axes are
 torch and ONNX Runtime are several times as fast when the innermost one is long.
 """
 
+import hashlib
+
 import torch
 from torch import Tensor
+
+
+def seed(*purpose: object) -> None:
+    """Each part of a run seeds itself, so a resumed run ends as an unbroken one would."""
+    torch.manual_seed(int.from_bytes(hashlib.sha256(repr(purpose).encode()).digest()[:7]))
 
 
 def auctions_last(table: Tensor) -> Tensor:

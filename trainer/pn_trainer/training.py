@@ -22,18 +22,16 @@ from pn_core.models import Models
 from pn_core.spec import Spec
 from pn_trainer.audit import AUCTIONS, Audited, audit_bundle, searched_auctions
 from pn_trainer.checkpoint import Checkpoint, contiguous
-from pn_trainer.families import FAMILIES
+from pn_trainer.families import recipe_of
 from pn_trainer.gates import failed_gates, regret_budget
 from pn_trainer.graphs import export_graphs
 from pn_trainer.learner import Progress, Stage
 from pn_trainer.logged_market import open_market
-from pn_trainer.preference.evidence import ROUNDS, Evidence
 from pn_trainer.preference.pool import build_pool
 from pn_trainer.record import RECORD, Record, StageRecord, calibration
+from pn_trainer.tensors import seed
 
-STAGES = len(ROUNDS) + 1
-_REPAIRS = 2
-"""Further stages, each more cautious, for a mechanism that misses a gate in its audit."""
+_THREADS = torch.get_num_threads()
 
 
 def choose_device(name: str) -> torch.device:
@@ -47,8 +45,6 @@ def train(
     spec: Spec, models: Models, labels_url: str, device: torch.device, bars: ProgressBars
 ) -> Bundle:
     """Train and store a new version, without promoting it. Its manifest lists any failed gates."""
-    # These tensors are too small for a thread pool to repay its synchronisation.
-    torch.set_num_threads(1)
     return _Run(spec, models, labels_url, device, bars).complete()
 
 
@@ -57,10 +53,12 @@ class _Run:
         self, spec: Spec, models: Models, labels_url: str, device: torch.device, bars: ProgressBars
     ) -> None:
         self.spec, self.models, self.device, self.bars = spec, models, device, bars
-        self.evidence = Evidence(spec, labels_url, _newest_promoted(models, spec.name))
+        learner, evidence = recipe_of(spec)
+        torch.set_num_threads(_THREADS if learner.threaded else 1)
+        self.evidence = evidence(spec, labels_url, _newest_promoted(models, spec.name))
         self._seed("start")
         self.market = open_market(spec, device)
-        self.learner = FAMILIES[spec.family](spec, self.market, fair=self.evidence.exists)
+        self.learner = learner(spec, self.market, fair=self.evidence.exists)
         self.learner.to(device)
         self.history: list[Progress] = []
         log = spec.values.log and (spec.values.log.stat().st_size, spec.values.log.stat().st_mtime)
@@ -75,14 +73,15 @@ class _Run:
             )
         if saved := Checkpoint.load(self.checkpoint):
             self.learner.load_state_dict(saved.learner)
-            self.evidence.simulated, self.history = saved.simulated, saved.history
+            self.evidence.restore(saved.evidence)
+            self.history = saved.history
             self._say(f"Resuming from the checkpoint after stage {len(self.history)}.")
-        self._refit()
-        advance = self._bar("Training", STAGES, done=min(len(self.history), STAGES))
-        while len(self.history) < STAGES:
+        stages, most = self.learner.stages, self.learner.stages + self.learner.repairs
+        advance = self._bar("Training", stages, done=min(len(self.history), stages))
+        while len(self.history) < stages:
             self._stage(advance)
         bundle = self._export()
-        while len(self.history) < STAGES + _REPAIRS and self._be_more_cautious(bundle.manifest):
+        while len(self.history) < most and self._be_more_cautious(bundle.manifest):
             self._stage(self._bar("Tightening", 1))
             bundle = self._export()
         self.models.publish(bundle)
@@ -92,21 +91,17 @@ class _Run:
 
     def _stage(self, advance: Callable[[float], None]) -> None:
         number = len(self.history)
-        if self.evidence.simulates and number < len(ROUNDS):
-            self.evidence.ask(self._pool(), number)
-            self._refit()
+        self._seed("prepare", number)
+        self.evidence.prepare(number, self.learner, self._pool)
         self._seed("stage", number)
         preference = self.evidence.preference
         if isinstance(preference, torch.nn.Module):
             preference = copy.deepcopy(preference)
             preference.to(self.device)
-        self.history.append(self.learner.learn(Stage(number, STAGES, preference), advance))
+        stage = Stage(number, self.learner.stages, preference)
+        self.history.append(self.learner.learn(stage, advance))
         state = self.learner.state_dict()
-        Checkpoint(state, self.evidence.simulated, self.history).save(self.checkpoint)
-
-    def _refit(self) -> None:
-        self._seed("fit", len(self.evidence.labels or ()))
-        self.evidence.refit()
+        Checkpoint(state, self.evidence.state(), self.history).save(self.checkpoint)
 
     def _pool(self) -> Pool:
         self._seed("pool", len(self.history))
@@ -140,9 +135,8 @@ class _Run:
 
     def _documents(self, audited: Audited) -> dict[str, bytes]:
         """The files of a bundle other than its graphs."""
-        weights, fit, labels = self.learner.weights(), self.evidence.fit, self.evidence.labels
-        if fit is not None:
-            weights |= fit.scorer.state_dict(prefix="scorer.")
+        weights = self.learner.weights() | self.evidence.weights()
+        fit, labels = self.evidence.fit, self.evidence.labels
         unit = self.market.scale_micros / MICROS_PER_UNIT
         record = Record(
             stages=[
@@ -179,9 +173,7 @@ class _Run:
         return regret > budget or too_unfair
 
     def _seed(self, *purpose: object) -> None:
-        """Each step seeds itself, so a resumed run ends as an unbroken one would."""
-        key = hashlib.sha256(repr((self.spec.seed, self.evidence.digest, purpose)).encode())
-        torch.manual_seed(int.from_bytes(key.digest()[:7]))
+        seed(self.spec.seed, self.evidence.digest, purpose)
 
     def _bar(self, title: str, total: float, done: int = 0) -> Callable[[float], None]:
         return partial(self.bars.advance, self.bars.add_task(title, total=total, completed=done))

@@ -1,10 +1,14 @@
 """Where a run's preference comes from: stored labels, simulated labellers, both, or a formula."""
 
+import dataclasses
 import hashlib
+from collections.abc import Callable
 
 import numpy as np
 import safetensors.numpy
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from pn_common.errors import InvalidInputError
 from pn_core.bundle import LABELS, Bundle, Pool
@@ -12,6 +16,7 @@ from pn_core.label_set import LabelSet
 from pn_core.labels.training import StoredLabels, stored_labels
 from pn_core.manifest import LabelUse, PreferenceInfo
 from pn_core.spec import Spec
+from pn_trainer.learner import Learner
 from pn_trainer.preference import simulated
 from pn_trainer.preference.base import Preference
 from pn_trainer.preference.fitting import (
@@ -22,6 +27,7 @@ from pn_trainer.preference.fitting import (
     rests_on_verdicts,
 )
 from pn_trainer.preference.rules import Rules
+from pn_trainer.tensors import seed
 
 MIN_ANSWERS = 50
 """A bundle that rests on fewer fails its gates."""
@@ -36,14 +42,14 @@ class Evidence:
         self.spec = spec
         self._stored = _read_store(spec, labels_url, current)
         uses_rule = spec.preference.rule and "rule" in (spec.preference.sources or ["rule"])
-        self._rules = Rules(spec.preference, spec.auction) if uses_rule else None
+        self.rules = Rules(spec.preference, spec.auction) if uses_rule else None
         self.simulates = bool(uses_rule) and not spec.preference.explicit
         self.simulated: LabelSet | None = None
         self.fit: Fit | None = None
 
     @property
     def exists(self) -> bool:
-        return bool(self._rules or self._stored)
+        return bool(self.rules or self._stored)
 
     @property
     def fingerprints(self) -> NDArray[np.uint64]:
@@ -62,17 +68,38 @@ class Evidence:
     @property
     def preference(self) -> Preference | None:
         if self.spec.preference.explicit:
-            return self._rules
+            return self.rules
         return self.fit.scorer if self.fit else None
+
+    def prepare(self, stage: int, learner: Learner, pool: Callable[[], Pool]) -> None:
+        """Bring the preference up to date for a stage of training."""
+        if self.simulates and stage < len(ROUNDS):
+            self.ask(pool(), stage)
+            self.refit()
+        elif stage == 0:
+            self.refit()
+
+    def state(self) -> dict[str, Tensor]:
+        """What a checkpoint must hold."""
+        labels = dataclasses.asdict(self.simulated) if self.simulated else {}
+        return {name: torch.tensor(array) for name, array in labels.items()}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        if state:
+            self.simulated = LabelSet(**{name: each.numpy() for name, each in state.items()})
+        self.refit()
+
+    def weights(self) -> dict[str, Tensor]:
+        return self.fit.scorer.state_dict(prefix="scorer.") if self.fit else {}
 
     def ask(self, pool: Pool, round_number: int) -> None:
         """Have the simulated labellers answer one round of the pool's questions."""
-        assert self._rules is not None
+        assert self.rules is not None
         due = round(self.spec.preference.labels * sum(ROUNDS[: round_number + 1]))
         # Past the end of the pool, more labellers answer the same questions.
         rows = np.arange(due - len(self.simulated or ())) % len(pool.allocations)
         answers = simulated.verdicts(
-            self._rules, self.spec.preference, pool.allocations[rows], pool.eligible[rows]
+            self.rules, self.spec.preference, pool.allocations[rows], pool.eligible[rows]
         )
         self.simulated = self.simulated + answers if self.simulated else answers
 
@@ -80,6 +107,7 @@ class Evidence:
         if labels := self.labels:
             if not self.simulates:
                 _check_learnable(labels)
+            seed(self.spec.seed, self.digest, ("fit", len(labels)))
             self.fit = fit_scorer(labels, self.spec.auction, self.spec.preference.strictness)
 
     def failures(self) -> list[str]:
@@ -132,7 +160,7 @@ class Evidence:
 
 def _read_store(spec: Spec, url: str, current: Bundle | None) -> StoredLabels | None:
     sources = spec.preference.sources
-    if sources is not None and "store" not in sources:
+    if spec.training.recipe == "paper" or (sources is not None and "store" not in sources):
         return None
     stored = stored_labels(url, spec.name, spec.auction)
     if current is not None and LABELS in current.files:

@@ -15,14 +15,20 @@ def flip_chance(slack: Tensor, scale: float = 1.05, least: float = 0.15) -> Tens
     return torch.clamp(scale * torch.special.ndtr(-slack.abs()), least, 0.5)
 
 
-def verdicts(rules: Rules, spec: PreferenceSpec, allocations: Floats, eligible: Bools) -> LabelSet:
+def answers(rules: Rules, spec: PreferenceSpec, allocations: Tensor, eligible: Tensor) -> Tensor:
     """One answer to "is this fair?" for each allocation, by a rule drawn from the mixture."""
-    slacks = rules.slacks(torch.tensor(allocations).double(), torch.tensor(eligible).double())
+    slacks = rules.slacks(allocations.double(), eligible.double())
     followed = torch.multinomial(rules.weights, len(slacks), replacement=True)
     slack = slacks[torch.arange(len(slacks)), followed]
     fair = slack >= 0
     if spec.noise == "probit":
         fair ^= torch.rand_like(slack) < flip_chance(slack)
+    return fair
+
+
+def verdicts(rules: Rules, spec: PreferenceSpec, allocations: Floats, eligible: Bools) -> LabelSet:
+    """Such answers as labels."""
+    fair = answers(rules, spec, torch.tensor(allocations), torch.tensor(eligible))
     never = np.zeros(len(fair), bool)
     return LabelSet(
         a=allocations,

@@ -46,16 +46,27 @@ class Exchangeable(nn.Module):
         return mix(0, cells) + mix(1, rows) + by_column
 
 
-class BidNetwork(nn.Module):
+class BidReader(nn.Module):
     """Bids [seats, slots, auctions] and floors [slots, auctions] to [outputs, *bids.shape]."""
 
     high: Tensor
 
-    def __init__(self, market: Market, *, width: int, depth: int, outputs: int) -> None:
+    def __init__(self, market: Market) -> None:
         super().__init__()
+        self.register_buffer("high", market.high.view(-1, 1, 1).clone())
+
+    def capped(self, bids: Tensor) -> Tensor:
+        """A bid above the trained range counts as its top, so the network never extrapolates."""
+        return torch.minimum(bids, self.high)
+
+
+class BidNetwork(BidReader):
+    def __init__(
+        self, market: Market, outputs: int, *, width: int = 20, depth: int = 3, gain: float = 3
+    ) -> None:
+        super().__init__(market)
         seats, slots = market.auction.seats, len(market.auction.slots)
-        self.register_buffer("high", market.high.view(seats, 1, 1).clone())
-        self.mean, self.spread = market.mean, market.spread
+        self.mean, self.spread, self.gain = market.mean, market.spread, gain
         self.first = Exchangeable(seats, slots, _FEATURES, width)
         # Tells slots apart, and named bidders, which the layers alone cannot.
         named = seats if market.auction.bidder_ids else 1
@@ -63,10 +74,6 @@ class BidNetwork(nn.Module):
         self.rest = nn.ModuleList(
             Exchangeable(seats, slots, width, size) for size in [*[width] * (depth - 1), outputs]
         )
-
-    def capped(self, bids: Tensor) -> Tensor:
-        """A bid above the trained range counts as its top, so the network never extrapolates."""
-        return torch.minimum(bids, self.high)
 
     def forward(self, bids: Tensor, floors: Tensor) -> Tensor:
         valid, capped = indicator(bids >= floors, bids), self.capped(bids)
@@ -83,4 +90,4 @@ class BidNetwork(nn.Module):
         )
         for layer in self.rest:
             hidden = layer(nn.functional.silu(hidden))
-        return hidden
+        return self.gain * hidden

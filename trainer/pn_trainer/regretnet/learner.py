@@ -17,6 +17,7 @@ from pn_trainer.market import Auctions, Market
 from pn_trainer.preference.base import Preference, doubtful, shortfall
 from pn_trainer.regretnet.misreports import Liars
 from pn_trainer.regretnet.network import Adversary, RegretNet
+from pn_trainer.steps import Adam, run_steps
 
 _STEPS = 800
 """In each stage."""
@@ -24,38 +25,22 @@ _RATE = 6e-3
 _LOOSEST_BUDGET = 10.0
 
 
-class RegretNetLearner(Learner):
+class NetworkLearner(Learner):
+    """What the recipes for a RegretNet share."""
+
     strategyproof = False
-    prices: Tensor
-    """The logarithms of the multipliers on unfairness and on regret."""
+    network: RegretNet
     recent: Tensor
     """Running means of revenue, regret and the share of failures."""
 
     def __init__(self, spec: Spec, market: Market, *, fair: bool) -> None:
         super().__init__(spec, market, fair=fair)
-        self.network, self.guesser = RegretNet(market), Adversary(market)
-        self.register_buffer("prices", torch.tensor([-3.0, 0.0]))
         self.register_buffer("recent", torch.tensor([market.mean, 0.0, 0.0]))
 
-    def learn(self, stage: Stage, advance: Callable[[float], None]) -> Progress:
-        steps = max(2, round(_STEPS * self.spec.training.effort))
-        batch = min(max(3072 // self.market.cells, 64), 192)
-        groups = [{"params": part.parameters()} for part in (self.network, self.guesser)]
-        optimizer = torch.optim.Adam(groups, _RATE, betas=(0.9, 0.98), fused=True)
+    def note(self, revenue: Tensor, regret: Tensor, failures: Tensor) -> None:
+        self.recent.lerp_(torch.stack([revenue, regret, failures]), 0.03)
 
-        def pace(step: int) -> float:
-            cooled = (1 + math.cos(math.pi * stage.progress(step, steps))) / 2
-            return min(1, (step + 1) / 20) * (0.005 + cooled)
-
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, pace)
-        for step in range(steps):
-            optimizer.zero_grad()
-            liars = Liars(self.market.sample(batch), self.market)
-            looseness = _LOOSEST_BUDGET ** max(0, 1 - stage.progress(step, steps) / 0.7)
-            self._backward(liars, self._misreports(liars), stage.preference, looseness)
-            optimizer.step()
-            schedule.step()
-            advance(1 / steps)
+    def progress(self) -> Progress:
         revenue, regret, failures = self.recent.tolist()
         return Progress(revenue, regret, 1 - failures)
 
@@ -68,15 +53,44 @@ class RegretNetLearner(Learner):
         return network
 
     def weights(self) -> dict[str, Tensor]:
-        return self.network.state_dict(prefix="network.") | self.guesser.state_dict(
-            prefix="adversary."
-        )
+        return self.network.state_dict(prefix="network.")
 
     def describe(self) -> list[str]:
         return [
             "A neural network turns the bids and floors into shares, and into the fraction of its "
             "bid above the floor that each winner pays. It is trained to keep regret small, not 0."
         ]
+
+
+class RegretNetLearner(NetworkLearner):
+    prices: Tensor
+    """The logarithms of the multipliers on unfairness and on regret."""
+
+    def __init__(self, spec: Spec, market: Market, *, fair: bool) -> None:
+        super().__init__(spec, market, fair=fair)
+        self.network, self.guesser = RegretNet(market), Adversary(market)
+        self.register_buffer("prices", torch.tensor([-3.0, 0.0]))
+
+    def learn(self, stage: Stage, advance: Callable[[float], None]) -> Progress:
+        steps = max(2, round(_STEPS * self.spec.training.effort))
+        batch = min(max(3072 // self.market.cells, 64), 192)
+        optimizer = Adam([(list(self.parameters()), _RATE)], betas=(0.9, 0.98))
+
+        def settings(step: int) -> tuple[float, float]:
+            progress = stage.progress(step, steps)
+            pace = min(1, (step + 1) / 20) * (0.005 + (1 + math.cos(math.pi * progress)) / 2)
+            return pace, _LOOSEST_BUDGET ** max(0, 1 - progress / 0.7)
+
+        def step(row: Tensor) -> None:
+            liars = Liars.at_random(self.market.sample(batch), self.market)
+            self._backward(liars, self._misreports(liars), stage.preference, looseness=row[1])
+            optimizer.step(pace=row[0])
+
+        run_steps(step, self.prices.new_tensor([*map(settings, range(steps))]), advance)
+        return self.progress()
+
+    def weights(self) -> dict[str, Tensor]:
+        return super().weights() | self.guesser.state_dict(prefix="adversary.")
 
     def adversary(self) -> Callable[[Tensor, Tensor], Tensor]:
         return copy.deepcopy(self.guesser).cpu().double()
@@ -112,7 +126,7 @@ class RegretNetLearner(Learner):
         torch.autograd.backward((weight * (distance.amin(1) + 0.01 * distance.mean(1))).mean())
 
     def _backward(
-        self, liars: Liars, reports: Tensor, preference: Preference | None, looseness: float
+        self, liars: Liars, reports: Tensor, preference: Preference | None, looseness: Tensor
     ) -> None:
         auctions, count = liars.auctions, len(reports)
         both = Auctions(*map(torch.cat, zip(auctions, liars.profiles(reports), strict=True)))
@@ -122,7 +136,7 @@ class RegretNetLearner(Learner):
             (allocation[count:], premiums[count:]),
         )
         gains = (liars.utility_of(*lied) - liars.utility_of(*truthful)).relu()[:, 0]
-        regret = (gains * liars.rivals).mean()
+        regret = (gains * auctions.eligible.any(2).sum(1)).mean()
         revenue = revenues(self.market, auctions, *truthful).mean()
         unfairness_price, regret_price = self.prices.exp()
         loss = regret_price * regret - revenue
@@ -133,7 +147,7 @@ class RegretNetLearner(Learner):
             failures = doubtful(margin).float().mean()
         torch.autograd.backward(loss)
         with torch.no_grad():
-            self.recent = self.recent.lerp(torch.stack([revenue, regret, failures]), 0.03)
+            self.note(revenue, regret, failures)
             targets = torch.stack([self.failure_target, self.regret_target(self.recent[0])])
-            ratios = (self.recent[[2, 1]] / (targets * looseness)).clamp(0.3, 3)
-            self.prices = (self.prices + 0.01 * ratios.log()).clamp(-4, 5)
+            ratios = (self.recent[1:].flip(0) / (targets * looseness)).clamp(0.3, 3)
+            self.prices.add_(ratios.log(), alpha=0.01).clamp_(-4, 5)

@@ -1,5 +1,7 @@
 """The misreports that RegretNet trains against: quick ones, where the audit's are thorough."""
 
+from typing import Self
+
 import torch
 from torch import Tensor
 
@@ -11,17 +13,29 @@ from pn_trainer.market import Auctions, Market
 class Liars:
     """One bidder in each auction, free to misreport. Reports are [auctions, reports, slots]."""
 
-    def __init__(self, auctions: Auctions, market: Market) -> None:
-        self.auctions, self.market = auctions, market
-        present = auctions.eligible.any(2)
-        self.rivals = present.sum(1)
-        """How many bidders this one stands for."""
-        self.rows = torch.arange(len(present), device=market.device)
-        self.seat = (present + torch.rand_like(auctions.values[..., 0])).argmax(1)
+    def __init__(self, auctions: Auctions, market: Market, seat: Tensor) -> None:
+        self.auctions, self.market, self.seat = auctions, market, seat
+        self.rows = torch.arange(len(seat), device=market.device)
         self.values = auctions.values[self.rows, self.seat].unsqueeze(1)
         self.floors = auctions.floors.unsqueeze(1)
         seats = torch.arange(market.auction.seats, device=market.device)
         self._own = self.seat.view(-1, 1, 1, 1) == seats.unsqueeze(1)
+
+    @classmethod
+    def at_random(cls, auctions: Auctions, market: Market) -> Self:
+        present = auctions.eligible.any(2)
+        return cls(auctions, market, (present + torch.rand_like(auctions.values[..., 0])).argmax(1))
+
+    @classmethod
+    def everybody(cls, auctions: Auctions, market: Market) -> Self:
+        """All the auctions for the first seat, then for the second, and so on."""
+        count, seats, _ = auctions.values.shape
+        repeated = Auctions(auctions.values.repeat(seats, 1, 1), auctions.floors.repeat(seats, 1))
+        return cls(repeated, market, torch.arange(seats * count, device=market.device) // count)
+
+    @property
+    def value_range(self) -> tuple[Tensor, Tensor]:
+        return self.market.low[self.seat].view(-1, 1, 1), self.market.high[self.seat].view(-1, 1, 1)
 
     def profiles(self, reports: Tensor) -> Auctions:
         bids = reports.unsqueeze(2).where(self._own, self.auctions.values.unsqueeze(1))
@@ -40,7 +54,7 @@ class Liars:
     def random_reports(self) -> Tensor:
         """Anywhere from 0 up, in range, shaded, at a corner, one slot moved, one slot withdrawn."""
         values, floors = torch.maximum(self.values, self.floors), self.floors
-        low, high = (end[self.seat].view(-1, 1, 1) for end in (self.market.low, self.market.high))
+        low, high = self.value_range
         chances = torch.rand(4, *values.shape, device=values.device)
         anywhere = torch.lerp(floors, torch.maximum(high, floors), chances[0])
         corner = floors.where(chances[1] < 0.3, high.where(chances[1] > 0.7, values))

@@ -1,11 +1,13 @@
 """RegretNet (Dütting et al. 2019) with floors and missing bids, and its adversary."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
 from pn_core.arrays import NO_BID
 from pn_trainer.market import Market
-from pn_trainer.regretnet.layers import BidNetwork
+from pn_trainer.regretnet.layers import BidNetwork, BidReader
 from pn_trainer.tensors import auctions_first, auctions_last, indicator
 
 GUESSES = 2
@@ -16,10 +18,12 @@ _TINY_ROW = 2e-3
 class RegretNet(nn.Module):
     slot_weights: Tensor
 
-    def __init__(self, market: Market) -> None:
+    def __init__(
+        self, market: Market, body: Callable[[Market, int], BidReader] = BidNetwork
+    ) -> None:
         super().__init__()
         self.unit_demand = market.auction.demand == "unit"
-        self.network = BidNetwork(market, width=20, depth=3, outputs=2 + self.unit_demand)
+        self.network = body(market, 2 + self.unit_demand)
         self.register_buffer("slot_weights", market.slot_weights.clone())
 
     def forward(self, bids: Tensor, floors: Tensor) -> tuple[Tensor, Tensor]:
@@ -29,7 +33,7 @@ class RegretNet(nn.Module):
         # A bid under its floor must count exactly as if it had not been sent.
         charges, *logits = self.network(bids.where(bids >= floors, NO_BID), floors).unbind(0)
         # Softmaxes in which "unsold" has the logit 0. The bound keeps exp() finite in float32.
-        claims = [(3 * each).clamp(max=60).exp() * valid for each in logits]
+        claims = [each.clamp(max=60).exp() * valid for each in logits]
         shares = claims[0] / (1 + claims[0].sum(0))
         if self.unit_demand:
             shares = torch.minimum(shares, claims[1] / (1 + claims[1].sum(1, keepdim=True)))
@@ -46,13 +50,13 @@ class Adversary(nn.Module):
 
     def __init__(self, market: Market) -> None:
         super().__init__()
-        self.network = BidNetwork(market, width=16, depth=2, outputs=GUESSES)
+        self.network = BidNetwork(market, GUESSES, width=16, depth=2, gain=0.3)
         # Guesses start on either side of the truth, to find different gains.
         self.offsets = nn.Parameter(torch.linspace(-0.5, 0.3, GUESSES).view(-1, 1, 1, 1))
 
     def forward(self, values: Tensor, floors: Tensor) -> Tensor:
         """Misreports, [auctions, seats, guesses, slots]."""
         values, floors = auctions_last(values), auctions_last(floors)
-        moves = (0.3 * self.network(values, floors) + self.offsets) * self.network.spread
+        moves = (self.network(values, floors) + self.offsets) * self.network.spread
         guesses = torch.maximum(self.network.capped(values) + moves, floors)
         return guesses.where(values >= 0, NO_BID).permute(3, 1, 0, 2)
