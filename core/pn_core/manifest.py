@@ -68,6 +68,8 @@ class RegretAudit(_Record):
     worst: float
     under_floor: Estimate
     """The part of the mean that belongs to bidders with a value under a floor."""
+    in_range: Estimate | None = None
+    """Where measured: the mean if bids stay in the trained range and none is withdrawn."""
     best_response_revenue: Estimate
     """Revenue on these auctions when every bidder makes the best bid found for it."""
     truthful_revenue: Estimate

@@ -6,13 +6,14 @@ hold a bidder's prices under the floor too, and `NO_BID` on the slots that it wi
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from pn_core.arrays import Bools, Floats
 from pn_core.bundle import Bundle
 from pn_core.outcome import Outcome
-from pn_core.search import Deviations, Effort, search
+from pn_core.search import Deviations, DeviationsInRange, Effort, search
 
 _ROUNDING = 1e-8
 """A gain below this share of the trained range is float rounding."""
@@ -54,6 +55,26 @@ def thorough_regret(
     return _measure(bundle, values, floors, outcome, bidding, proven, explore)
 
 
+def regret_in_range(
+    bundle: Bundle, values: Floats, floors: Floats, outcome: Outcome, found: Regret
+) -> Floats:
+    """The gains [auctions, seats] left if bids must stay in the trained range, none withdrawn.
+
+    `found` is the thorough check's result. Only bids that lose by that limit are searched again.
+    """
+
+    def nearest(deviations: Deviations) -> Floats:
+        return deviations.allowed(found.bids[deviations.auctions, deviations.seats, None])
+
+    def explore(deviations: Deviations) -> Floats:
+        hints = np.concatenate([nearest(deviations), _guesses(deviations, values, floors)], 1)
+        return deviations.allowed(search(deviations, hints, _AUDIT_EFFORT))
+
+    measure = partial(_measure, bundle, values, floors, outcome, kind=DeviationsInRange)
+    kept = measure(found.gains > 0, found.proven, nearest).gains
+    return np.maximum(kept, measure(kept < 0.95 * found.gains, found.proven, explore).gains)
+
+
 def under_floor(values: Floats, outcome: Outcome) -> Bools:
     """[auctions, seats]: bidders that would take some slot, but for less than its floor."""
     return np.asarray(((values >= 0) & ~outcome.eligible).any(2))
@@ -89,11 +110,12 @@ def _measure(
     chosen: Bools,
     proven: Bools,
     find: Callable[[Deviations], Floats],
+    kind: type[Deviations] = Deviations,
 ) -> Regret:
     """Confirm, on the auction as served, the reports that `find` gives for each chosen bidder."""
     gains, bids = np.zeros(chosen.shape), values.copy()
     if chosen.any():
-        deviations = Deviations(bundle, values, floors, chosen)
+        deviations = kind(bundle, values, floors, chosen)
         reports = find(deviations)
         utilities = deviations.confirm(reports)
         truthful = (outcome.allocation * values) @ bundle.slot_weights - outcome.payments

@@ -41,6 +41,9 @@ class Deviations:
         self._profiles = values[self.auctions]
         self.values: Floats = values[self.auctions, self.seats][:, None]
         self.floors: Floats = floors[self.auctions][:, None]
+        conditions = bundle.manifest.conditions
+        self.low: Floats = np.array(conditions.low_micros, float)[self.seats, None, None]
+        self.high: Floats = np.array(conditions.high_micros, float)[self.seats, None, None]
 
     def allowed(self, reports: Floats) -> Floats:
         """Reports as they can be sent: whole micros, and only on slots that the bidder takes."""
@@ -92,6 +95,16 @@ class Deviations:
         return _take(reports, self.explore(reports), 1)[0]
 
 
+class DeviationsInRange(Deviations):
+    """As in the literature: a report stays within the trained range, and withdraws no bid."""
+
+    def allowed(self, reports: Floats) -> Floats:
+        return super().allowed(np.clip(reports, self.low, np.maximum(self.high, self.values)))
+
+    def explore(self, reports: Floats) -> Floats:
+        return super().explore(self.allowed(reports))
+
+
 def _take(reports: Floats, utilities: Floats, count: int) -> tuple[Floats, Floats]:
     best = np.argsort(-utilities, axis=1, kind="stable")[:, :count]
     rows = np.arange(len(reports))[:, None]
@@ -102,24 +115,19 @@ def search(deviations: Deviations, hints: Floats, effort: Effort) -> Floats:
     """The best report found for each bidder, [bidders, 1, slots]. `hints` are tried as well."""
     # Every bidder gets the same random numbers, so a result does not depend on its batch.
     rng = np.random.default_rng(0)
-    conditions = deviations.bundle.manifest.conditions
-    low = np.array(conditions.low_micros, float)[deviations.seats, None, None]
-    high = np.array(conditions.high_micros, float)[deviations.seats, None, None]
     starts = [deviations.best_of(hints)]
     for _ in range(effort.restarts):
-        kinds = _candidates(deviations, low, high, effort.candidates_per_kind, rng)
+        kinds = _candidates(deviations, effort.candidates_per_kind, rng)
         starts += [deviations.best_of(reports) for reports in kinds]
-    spread = high - low
+    spread = deviations.high - deviations.low
     found = _ascend(deviations, np.concatenate(starts, 1), spread, 0.08, effort.steps // 3, rng)
     leaders, _ = _take(*found, 2 * effort.restarts)
     found = _ascend(deviations, leaders, spread, 0.04, effort.steps - effort.steps // 3, rng)
     return _polish(deviations, *_take(*found, 1), spread, effort.steps // 2, rng)
 
 
-def _candidates(
-    deviations: Deviations, low: Floats, high: Floats, count: int, rng: np.random.Generator
-) -> Iterator[Floats]:
-    floors = deviations.floors
+def _candidates(deviations: Deviations, count: int, rng: np.random.Generator) -> Iterator[Floats]:
+    floors, low, high = deviations.floors, deviations.low, deviations.high
     values = np.maximum(deviations.values, floors)
     shape = (count, values.shape[2])
     top = np.maximum(high, 1.25 * floors)

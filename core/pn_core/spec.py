@@ -26,6 +26,7 @@ MAX_CELLS = 1024
 """Seats times slots."""
 MAX_MATCHED = 12
 """The most winners in a truthful unit-demand auction, whose graph grows as their square."""
+PAPER_LABELS = 80_000
 NAME_PATTERN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 """Mechanism and version names: each is one folder name inside the models folder."""
 
@@ -39,6 +40,8 @@ Money = Annotated[Decimal, Field(ge=0, le=10**12)]
 Range = tuple[Money, Money]
 Chance = Annotated[float, Field(gt=0, le=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+RegretBudget = Annotated[Decimal, Field(gt=0)]
 Id = Annotated[str, Field(min_length=1, max_length=128)]
 Demand = Annotated[Literal["additive", "unit"], _AnyCase]
 Family = Annotated[Literal["truthful", "regretnet"], _AnyCase]
@@ -212,7 +215,7 @@ class PreferenceSpec(_Section):
 class TrainingSpec(_Section):
     """The `[training]` table: the gates, and how long to train."""
 
-    regret_budget: Annotated[Decimal, Field(gt=0)] | None = None
+    regret_budget: RegretBudget | None = None
     min_pca: Share = 0.99
     min_sold: Share = 0.1
     effort: Annotated[float, Field(gt=0, le=100)] = 1.0
@@ -228,11 +231,21 @@ class Spec(_Section):
 
     name: str
     family: Family = "truthful"
-    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    seed: Seed = 0
     auction: AuctionSpec
     values: ValuesSpec
     preference: PreferenceSpec = PreferenceSpec()
     training: TrainingSpec = TrainingSpec()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _papers_labels(cls, given: Any) -> Any:
+        match given:
+            case {"training": {"recipe": recipe}, "preference": dict()} if (
+                _lower(recipe) == "paper"
+            ):
+                return given | {"preference": {"labels": PAPER_LABELS} | given["preference"]}
+        return given
 
     @field_validator("name")
     @classmethod

@@ -14,7 +14,7 @@ from pn_core.arrays import NO_BID, Floats
 from pn_core.bundle import PASS_MARK, Bundle
 from pn_core.manifest import Audit, Estimate, RegretAudit
 from pn_core.outcome import infer
-from pn_core.regret import thorough_regret, under_floor
+from pn_core.regret import regret_in_range, thorough_regret, under_floor
 from pn_trainer.baselines import baseline_revenues, tuned_reserves
 from pn_trainer.logged_market import open_market
 from pn_trainer.market import Auctions, Market
@@ -54,7 +54,9 @@ def audit_afresh(
     torch.manual_seed(secrets.randbits(63) if seed is None else seed)
     market = open_market(bundle.manifest.spec, torch.device("cpu"))
     searched = searched or searched_auctions(bundle, spot_check=False)
-    return audit_bundle(bundle, market, auctions=auctions, searched=searched, advance=advance).audit
+    return audit_bundle(
+        bundle, market, auctions=auctions, searched=searched, in_range=True, advance=advance
+    ).audit
 
 
 def audit_bundle(
@@ -63,9 +65,13 @@ def audit_bundle(
     *,
     auctions: int,
     searched: int,
+    in_range: bool,
     advance: Callable[[float], None],
 ) -> Audited:
-    """Revenue and PCA on `auctions` held-out auctions, and regret on `searched` of them."""
+    """Revenue and PCA on `auctions` held-out auctions, and regret on `searched` of them.
+
+    `in_range` adds the regret within the trained range, which can take as long again.
+    """
     spec = bundle.manifest.spec
     rules = Rules(spec.preference, spec.auction) if spec.preference.rule else None
     reserves = tuned_reserves(market)
@@ -83,7 +89,7 @@ def audit_bundle(
         advance(0.3 * len(bids) / auctions)
 
     def search(bids: Floats, floors: Floats) -> Figures:
-        figures = _search(bundle, bids, floors)
+        figures = _search(bundle, bids, floors, in_range)
         advance(0.7 * len(bids) / searched)
         return figures
 
@@ -104,6 +110,7 @@ def audit_bundle(
             p99=Estimate(value=float(np.quantile(regrets, 0.99)), error=p99_error),
             worst=float(regrets.max()),
             under_floor=_money(lies["under_floor"]),
+            in_range=_money(lies["in_range"]) if in_range else None,
             best_response_revenue=_money(lies["best_response"]),
             truthful_revenue=_money(lies["truthful"]),
         ),
@@ -142,12 +149,16 @@ def _serve(bundle: Bundle, rules: Rules | None, bids: Floats, floors: Floats) ->
     return figures
 
 
-def _search(bundle: Bundle, values: Floats, floors: Floats) -> Figures:
+def _search(bundle: Bundle, values: Floats, floors: Floats, in_range: bool) -> Figures:
     outcome = infer(bundle, values, floors)
     regret = thorough_regret(bundle, values, floors, outcome)
-    return {
-        "regret": regret.gains.sum(1),
-        "under_floor": (regret.gains * under_floor(values, outcome)).sum(1),
+    gains, figures = regret.gains, {}
+    if in_range:
+        within = regret_in_range(bundle, values, floors, outcome, regret)
+        gains, figures = np.maximum(gains, within), {"in_range": within.sum(1)}
+    return figures | {
+        "regret": gains.sum(1),
+        "under_floor": (gains * under_floor(values, outcome)).sum(1),
         "best_response": infer(bundle, regret.bids, floors).payments.sum(1),
         "truthful": outcome.payments.sum(1),
     }

@@ -9,26 +9,19 @@ import click
 from pn_common import commands
 from pn_common.commands import option
 from pn_common.errors import BrokenBundleError, InvalidInputError, NotFoundError
-from pn_trainer.replay import COMMANDS
-from pn_trainer.rollout import models_option
+from pn_trainer.experiments.commands import reproduce, sweep
+from pn_trainer.options import device_option, labels_option, models_option
+from pn_trainer.replay import replay
+from pn_trainer.rollout import canary, shadow
 
 if TYPE_CHECKING:
     from pn_core.models import Models
     from pn_core.spec import Spec
 
-labels_option = option(
-    "--labels", metavar="URL", default="sqlite:///labels.db", help="The label store to learn from."
-)
-device_option = option(
-    "--device",
-    type=click.Choice(["auto", "cpu", "cuda"], case_sensitive=False),
-    default="auto",
-    help="Where to train; auto takes a GPU if there is one.",
-)
 version_option = option("--version", help="A version other than the current one.")
 
 
-@click.group(commands=COMMANDS)
+@click.group(commands=[canary, shadow, replay, reproduce, sweep])
 def cli() -> None:
     """Train, audit and roll out auction mechanisms.
 

@@ -12,7 +12,7 @@ import click
 from pn_common.commands import option
 from pn_common.errors import NotFoundError, PreferenceNetError
 from pn_common.money import MICROS_PER_UNIT
-from pn_trainer.rollout import canary, models_option, shadow
+from pn_trainer.options import models_option
 
 if TYPE_CHECKING:
     from pn_core.records import Prices, Request, Result
@@ -156,6 +156,3 @@ def _sales(sales: Sales) -> str:
     if sales.scored:
         parts.append(f"preference met in {sales.preference_met / sales.scored:.1%}")
     return "; ".join(parts)
-
-
-COMMANDS = [replay, canary, shadow]

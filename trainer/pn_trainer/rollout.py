@@ -5,13 +5,7 @@ from pathlib import Path
 import click
 
 from pn_common.commands import option
-
-models_option = option(
-    "--models",
-    type=click.Path(file_okay=False, path_type=Path),
-    default="./models",
-    help="The folder of trained mechanisms.",
-)
+from pn_trainer.options import models_option
 
 
 @click.command()

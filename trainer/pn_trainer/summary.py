@@ -50,6 +50,8 @@ def figures(manifest: Manifest, audit: Audit | None = None) -> dict[str, str]:
         "  worst": f"{regret.worst:,.{digits + 1}f}",
         "  budget for the mean": f"{regret_budget(manifest.spec.training, audit):,.{digits + 1}f}",
     }
+    if regret.in_range:
+        rows["  mean, with bids in the trained range"] = money(regret.in_range, 1)
     if manifest.conditions.max_floor_micros:
         rows["  mean, from bidders under a floor"] = money(regret.under_floor, 1)
     rows["revenue in the searched auctions"] = money(regret.truthful_revenue)

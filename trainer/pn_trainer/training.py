@@ -1,8 +1,10 @@
 """One training run: learn in stages, export, audit, and repair what the audit finds."""
 
 import copy
+import ctypes
 import dataclasses
 import hashlib
+import platform
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
@@ -27,11 +29,12 @@ from pn_trainer.gates import failed_gates, regret_budget
 from pn_trainer.graphs import export_graphs
 from pn_trainer.learner import Progress, Stage
 from pn_trainer.logged_market import open_market
+from pn_trainer.preference.evidence import Evidence
 from pn_trainer.preference.pool import build_pool
 from pn_trainer.record import RECORD, Record, StageRecord, calibration
 from pn_trainer.tensors import seed
 
-_THREADS = torch.get_num_threads()
+_threads = [torch.get_num_threads()]
 
 
 def choose_device(name: str) -> torch.device:
@@ -41,11 +44,42 @@ def choose_device(name: str) -> torch.device:
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
 
 
+def share_cores(processes: int) -> None:
+    """Have this process use only its part of the cores, where a recipe can use several."""
+    _threads[0] = max(1, _threads[0] // processes)
+
+
+def inputs_key(evidence: Evidence) -> str:
+    """The same for two runs that would give the same mechanism."""
+    spec = evidence.spec
+    log = spec.values.log and (spec.values.log.stat().st_size, spec.values.log.stat().st_mtime)
+    inputs = f"{spec.model_dump_json()} {evidence.digest} {log} {version('preferencenet')}"
+    return hashlib.sha256(inputs.encode()).hexdigest()[:16]
+
+
 def train(
-    spec: Spec, models: Models, labels_url: str, device: torch.device, bars: ProgressBars
+    spec: Spec,
+    models: Models,
+    labels_url: str,
+    device: torch.device,
+    bars: ProgressBars,
+    *,
+    in_range: bool = False,
 ) -> Bundle:
-    """Train and store a new version, without promoting it. Its manifest lists any failed gates."""
-    return _Run(spec, models, labels_url, device, bars).complete()
+    """Train and store a new version, without promoting it. Its manifest lists any failed gates.
+
+    `in_range` has its audit measure the regret within the trained range too.
+    """
+    _keep_freed_memory()
+    return _Run(spec, models, labels_url, device, bars).complete(in_range)
+
+
+def _keep_freed_memory() -> None:
+    """By default glibc hands large tensors back to the system, and faults them in at each step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**28)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
 
 
 class _Run:
@@ -54,19 +88,17 @@ class _Run:
     ) -> None:
         self.spec, self.models, self.device, self.bars = spec, models, device, bars
         learner, evidence = recipe_of(spec)
-        torch.set_num_threads(_THREADS if learner.threaded else 1)
+        torch.set_num_threads(_threads[0] if learner.threaded else 1)
         self.evidence = evidence(spec, labels_url, _newest_promoted(models, spec.name))
         self._seed("start")
         self.market = open_market(spec, device)
         self.learner = learner(spec, self.market, fair=self.evidence.exists)
         self.learner.to(device)
         self.history: list[Progress] = []
-        log = spec.values.log and (spec.values.log.stat().st_size, spec.values.log.stat().st_mtime)
-        inputs = f"{spec.model_dump_json()} {self.evidence.digest} {log} {version('preferencenet')}"
-        key = hashlib.sha256(inputs.encode()).hexdigest()[:16]
+        key = inputs_key(self.evidence)
         self.checkpoint = models.folder(spec.name) / f".checkpoint-{key}.safetensors"
 
-    def complete(self) -> Bundle:
+    def complete(self, in_range: bool) -> Bundle:
         if not self.evidence.exists:
             self._say(
                 "There is no rule and there are no stored labels: training for revenue alone."
@@ -80,10 +112,10 @@ class _Run:
         advance = self._bar("Training", stages, done=min(len(self.history), stages))
         while len(self.history) < stages:
             self._stage(advance)
-        bundle = self._export()
+        bundle = self._export(in_range)
         while len(self.history) < most and self._be_more_cautious(bundle.manifest):
             self._stage(self._bar("Tightening", 1))
-            bundle = self._export()
+            bundle = self._export(in_range)
         self.models.publish(bundle)
         for finished_or_abandoned in self.checkpoint.parent.glob(".checkpoint-*.safetensors"):
             finished_or_abandoned.unlink(missing_ok=True)
@@ -108,7 +140,7 @@ class _Run:
         scorer = self.evidence.fit.scorer if self.evidence.fit else None
         return build_pool(self.market, self.learner.contenders(), scorer)
 
-    def _export(self) -> Bundle:
+    def _export(self, in_range: bool) -> Bundle:
         advance = self._bar("Exporting and auditing", 1)
         content = export_graphs(self.learner, self.evidence.preference)
         manifest = Manifest(
@@ -122,7 +154,12 @@ class _Run:
         self._seed("audit", len(self.history))
         searched = searched_auctions(draft, spot_check=True)
         audited = audit_bundle(
-            draft, self.market, auctions=AUCTIONS, searched=searched, advance=advance
+            draft,
+            self.market,
+            auctions=AUCTIONS,
+            searched=searched,
+            in_range=in_range,
+            advance=advance,
         )
         advance(1)
         failures = (

@@ -77,7 +77,6 @@ class SelfLabelling(Evidence):
 
     def _balanced_labels(self, market: Market) -> tuple[Tensor, Tensor]:
         """As many fair as unfair. Where reference allocations lack either, varied ones fill in."""
-        assert self.rules is not None
         auction, half = market.auction, self.spec.preference.labels // 2
         eligible = torch.ones(_DRAW, auction.seats, len(auction.slots))
         kept = [eligible[:0], eligible[:0]]

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 import safetensors.numpy
@@ -41,15 +42,19 @@ class Evidence:
     def __init__(self, spec: Spec, labels_url: str, current: Bundle | None) -> None:
         self.spec = spec
         self._stored = _read_store(spec, labels_url, current)
-        uses_rule = spec.preference.rule and "rule" in (spec.preference.sources or ["rule"])
-        self.rules = Rules(spec.preference, spec.auction) if uses_rule else None
-        self.simulates = bool(uses_rule) and not spec.preference.explicit
+        given = spec.preference
+        self._uses_rule = bool(given.rule) and "rule" in (given.sources or ["rule"])
+        self.simulates = self._uses_rule and not given.explicit
         self.simulated: LabelSet | None = None
         self.fit: Fit | None = None
 
+    @cached_property
+    def rules(self) -> Rules:
+        return Rules(self.spec.preference, self.spec.auction)
+
     @property
     def exists(self) -> bool:
-        return bool(self.rules or self._stored)
+        return self._uses_rule or bool(self._stored)
 
     @property
     def fingerprints(self) -> NDArray[np.uint64]:
@@ -94,7 +99,6 @@ class Evidence:
 
     def ask(self, pool: Pool, round_number: int) -> None:
         """Have the simulated labellers answer one round of the pool's questions."""
-        assert self.rules is not None
         due = round(self.spec.preference.labels * sum(ROUNDS[: round_number + 1]))
         # Past the end of the pool, more labellers answer the same questions.
         rows = np.arange(due - len(self.simulated or ())) % len(pool.allocations)

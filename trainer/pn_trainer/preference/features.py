@@ -43,7 +43,9 @@ def describe(
         (of_row - 1) * (of_row - 1),
         over_column * over_column,
     ]
-    cells = torch.stack(statistics, 2) + allocation.new_tensor(_RESOLUTION).unsqueeze(1)
+    cells = torch.stack(
+        [each + least for each, least in zip(statistics, _RESOLUTION, strict=True)], 2
+    )
 
     def over_bidders(values: Tensor, counted: Tensor) -> Tensor:
         kept = values * counted

@@ -13,6 +13,7 @@ from torch import Tensor
 from pn_core.arrays import Bools, Floats
 from pn_core.label_set import LabelSet
 from pn_core.spec import AuctionSpec
+from pn_trainer.preference.caution import aim_past_disagreement, safe_logit
 from pn_trainer.preference.scorer import MEMBERS, Scorer
 
 MIN_OF_EACH_VERDICT = 5
@@ -20,7 +21,6 @@ MIN_OF_EACH_VERDICT = 5
 _STEPS = 400
 _BATCH = 512
 _DECAY = 6.0
-_SAFE_LOGIT = 1.5
 
 
 @dataclass(frozen=True)
@@ -104,20 +104,12 @@ def fit_scorer(labels: LabelSet, auction: AuctionSpec, strictness: float) -> Fit
         held_out = _train(scorer.restarted(), questions, questions.votes(labels, trust))
     careless = trust == 0
     votes = questions.votes(labels, ~careless)
+    sharpness, flip_rate = _place_marks(scorer, questions, labels, votes, held_out, strictness)
+    if scorer.unanimous_logit > 0:
+        # A few labellers' edge is a small step in the share of votes, and takes longer to find.
+        held_out = _train(scorer.restarted(), questions, votes, patience=3)
+        sharpness, flip_rate = _place_marks(scorer, questions, labels, votes, held_out, strictness)
     scorer.requires_grad_(False)
-
-    sharpness, flip_rate = _calibrate(held_out, votes)
-    is_verdict = ~questions.is_comparison
-    if rests_on_verdicts(labels):
-        scorer.sharpness, scorer.flip_rate = _calibrate(held_out[is_verdict], votes[is_verdict])
-        called_fair = questions.a[is_verdict & (votes[:, 0] > votes[:, 1])]
-    else:
-        judged = scorer.judge(shown)
-        scorer.pass_logit = judged.quantile(strictness, 0)
-        scorer.pass_logit += (judged - scorer.pass_logit).mean(1).quantile(strictness)
-        scorer.flip_rate, called_fair = flip_rate, shown
-    scorer.blur = torch.tensor(0.5 / len(questions) ** 0.5).clamp(0.005, 0.03)
-    scorer.safe_logit = _safe_logit(scorer.calibrated(called_fair).amin(1))
 
     right = votes[:, 0].where(held_out >= 0, votes[:, 1])
     overall = (votes[:, 0].sum() / votes.sum()).logit(1e-3).expand(len(votes), 1)
@@ -133,16 +125,33 @@ def fit_scorer(labels: LabelSet, auction: AuctionSpec, strictness: float) -> Fit
     )
 
 
-def _safe_logit(called_fair: Tensor) -> Tensor:
-    """How far past the pass mark to stay, given the lowest logits of what was called fair."""
-    passing = called_fair[called_fair > 0].sort().values
-    if not len(passing):
-        return torch.tensor(_SAFE_LOGIT)
-    # Where answers are too noisy for any allocation to be far ahead, a part of the best will do.
-    confident = (passing.quantile(0.9) / 3).clamp(0.02, _SAFE_LOGIT)
-    # Where they are few, the pass mark could lie anywhere up to the nearest fair examples.
-    witnessed = torch.minimum(2 * passing[:3].max(), passing.median())
-    return torch.maximum(confident, witnessed)
+@torch.no_grad()
+def _place_marks(
+    scorer: Scorer,
+    questions: _Questions,
+    labels: LabelSet,
+    votes: Tensor,
+    held_out: Tensor,
+    strictness: float,
+) -> tuple[Tensor, Tensor]:
+    """Set where passing and safety begin. Give the sharpness and flip rate of all the votes."""
+    sharpness, flip_rate = _calibrate(held_out, votes)
+    scorer.blur = torch.tensor(0.5 / len(questions) ** 0.5).clamp(0.005, 0.03)
+    scorer.unanimous_logit = torch.tensor(0.0)
+    if rests_on_verdicts(labels):
+        is_verdict = ~questions.is_comparison
+        votes = votes[is_verdict]
+        scorer.sharpness, scorer.flip_rate = _calibrate(held_out[is_verdict], votes)
+        lowest = scorer.calibrated(questions.a[is_verdict]).amin(1)
+        scorer.safe_logit = safe_logit(lowest[votes[:, 0] > votes[:, 1]])
+        aim_past_disagreement(scorer, lowest, votes)
+    else:
+        judged = scorer.judge(questions.shown)
+        scorer.pass_logit = judged.quantile(strictness, 0)
+        scorer.pass_logit += (judged - scorer.pass_logit).mean(1).quantile(strictness)
+        scorer.flip_rate = flip_rate
+        scorer.safe_logit = safe_logit(scorer.calibrated(questions.shown).amin(1))
+    return sharpness, flip_rate
 
 
 def _chance(logits: Tensor, flip_rate: Tensor) -> Tensor:
@@ -155,18 +164,19 @@ def _surprise(logits: Tensor, flip_rate: Tensor, votes: Tensor) -> Tensor:
     return -(votes[:, :1] * chance.log() + votes[:, 1:] * (1 - chance).log())
 
 
-def _train(scorer: Scorer, questions: _Questions, votes: Tensor) -> Tensor:
+def _train(scorer: Scorer, questions: _Questions, votes: Tensor, patience: int = 1) -> Tensor:
     """Fit the members, and give each question's logit by the one that left it out."""
+    steps, decay = _STEPS * patience, _DECAY / patience / (len(questions) + 200)
     flip_logit = torch.tensor(-2.0, requires_grad=True)
     log_contrast = torch.tensor(0.0, requires_grad=True)
     optimizer = torch.optim.Adam(
         [*scorer.parameters(), flip_logit, log_contrast], betas=(0.9, 0.98), fused=True
     )
     schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimizer, 0.05, total_steps=_STEPS, pct_start=0.1, cycle_momentum=False
+        optimizer, 0.05, total_steps=steps, pct_start=0.1, cycle_momentum=False
     )
     seen = (questions.fold.unsqueeze(1) != torch.arange(MEMBERS)).float()
-    for _ in range(_STEPS):
+    for _ in range(steps):
         rows = torch.randint(len(questions), (_BATCH,)) if len(questions) > _BATCH else slice(None)
         logits = questions.logits(scorer, log_contrast.exp(), rows)
         flip_rate = 1e-3 + 0.3 * flip_logit.sigmoid()
@@ -174,7 +184,7 @@ def _train(scorer: Scorer, questions: _Questions, votes: Tensor) -> Tensor:
         weights = (scorer.gates, scorer.first, scorer.last)
         size = sum(each.square().sum() for each in weights)
         optimizer.zero_grad()
-        torch.autograd.backward(surprise + _DECAY / (len(questions) + 200) * size)
+        torch.autograd.backward(surprise + decay * size)
         optimizer.step()
         schedule.step()
     with torch.no_grad():

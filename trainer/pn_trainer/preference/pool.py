@@ -81,7 +81,9 @@ def build_pool(market: Market, mechanisms: list[Mechanism], scorer: Scorer | Non
     # Each source is put in its own order, and the sources are dealt out at their shares' pace.
     turns, logits = [], []
     for source, share in zip(sources, shares, strict=True):
-        logit = torch.zeros(count, 1) if scorer is None else scorer.logits(source, eligible)
+        logit = torch.zeros(count, 1)
+        if scorer is not None:
+            logit = scorer.logits(source, eligible) - scorer.unanimous_logit
         repeats = _repeats(source, eligible) | ~eligible.flatten(1).any(1)
         race = torch.empty(count).exponential_() / _interest(logit)
         rank = race.masked_fill(repeats, torch.inf).argsort().argsort()

@@ -21,8 +21,10 @@ class Scorer(nn.Module):
     """[features]: how readily each is used. Singling out a slot or bidder takes more evidence."""
     pass_logit: Tensor
     """[members]"""
+    unanimous_logit: Tensor
+    """Where people disagree, how far above its pass mark they all agree. Otherwise 0."""
     safe_logit: Tensor
-    """How far above its pass mark every member must be for training to rely on it."""
+    """How far above that every member must be for training to rely on it."""
     blur: Tensor
     """The relative change in shares that must leave an allocation safe."""
     sharpness: Tensor
@@ -47,6 +49,7 @@ class Scorer(nn.Module):
             "scale": torch.ones(features),
             "relevance": relevance,
             "pass_logit": torch.zeros(MEMBERS),
+            "unanimous_logit": torch.tensor(0.0),
             "safe_logit": torch.tensor(1.0),
             "blur": torch.tensor(0.0),
             "sharpness": torch.tensor(1.0),
@@ -84,7 +87,10 @@ class Scorer(nn.Module):
         logits = self.calibrated(self.features(allocation, eligible))
         # Where there is nobody to be unfair to, there is nothing to judge.
         anybody = allocation if self.bidder_basis else eligible
-        return logits.where(anybody.flatten(1).amax(1, keepdim=True) > 0, 10 + self.safe_logit)
+        return logits.where(
+            anybody.flatten(1).amax(1, keepdim=True) > 0,
+            10 + self.unanimous_logit + self.safe_logit,
+        )
 
     def score(self, allocation: Tensor, eligible: Tensor) -> Tensor:
         """The chance that a careful labeller calls the allocation fair."""
@@ -95,4 +101,4 @@ class Scorer(nn.Module):
         # A sharp scorer is sure right up to its pass mark, which finite labels place only so
         # finely. Judging nudged shares keeps a mechanism that far back from it.
         nudged = allocation * (1 + self.blur * (2 * torch.rand_like(allocation) - 1))
-        return self.logits(nudged, eligible).amin(1) / self.safe_logit
+        return (self.logits(nudged, eligible).amin(1) - self.unanimous_logit) / self.safe_logit

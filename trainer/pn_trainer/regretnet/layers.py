@@ -43,7 +43,7 @@ class Exchangeable(nn.Module):
 
         rows, columns = cells.mean(2, keepdim=True), cells.mean(1, keepdim=True)
         by_column = mix(2, columns) + mix(3, rows.mean(1, keepdim=True)) + bias
-        return mix(0, cells) + mix(1, rows) + by_column
+        return (mix(0, cells) + mix(1, rows)).add_(by_column)
 
 
 class BidReader(nn.Module):

@@ -19,10 +19,12 @@ from pn_trainer.regretnet.misreports import Liars
 from pn_trainer.regretnet.network import Adversary, RegretNet
 from pn_trainer.steps import Adam, run_steps
 
-_STEPS = 800
-"""In each stage."""
+_LONGER_SEARCH = (1, 2, 1, 1, 0.5, 0.5, 0.25, 0.25, 0.1, 0.1)
+"""The size of the steps in each of its rounds."""
 _RATE = 6e-3
-_LOOSEST_BUDGET = 10.0
+_LOOSEST_GATES = 10.0
+_LOOSEST_REGRET = 0.025
+"""A share of revenue. Much more would allow a first-price auction."""
 
 
 class NetworkLearner(Learner):
@@ -65,28 +67,36 @@ class NetworkLearner(Learner):
 class RegretNetLearner(NetworkLearner):
     prices: Tensor
     """The logarithms of the multipliers on unfairness and on regret."""
+    step_sizes: Tensor
+    """Of the steps that a liar tries along its gradient."""
+    blindness: Tensor
+    """How many times more regret there is than a training step finds."""
 
     def __init__(self, spec: Spec, market: Market, *, fair: bool) -> None:
         super().__init__(spec, market, fair=fair)
         self.network, self.guesser = RegretNet(market), Adversary(market)
         self.register_buffer("prices", torch.tensor([-3.0, 0.0]))
+        self.register_buffer("step_sizes", torch.tensor([[0.0], [0.03], [0.12]]) * market.spread)
+        self.register_buffer("blindness", torch.tensor(1.2))
+        self.caution[0] = 0.85
 
     def learn(self, stage: Stage, advance: Callable[[float], None]) -> Progress:
-        steps = max(2, round(_STEPS * self.spec.training.effort))
+        steps = max(2, round(min(250 + 70 * self.market.cells, 800) * self.spec.training.effort))
         batch = min(max(3072 // self.market.cells, 64), 192)
         optimizer = Adam([(list(self.parameters()), _RATE)], betas=(0.9, 0.98))
 
         def settings(step: int) -> tuple[float, float]:
             progress = stage.progress(step, steps)
             pace = min(1, (step + 1) / 20) * (0.005 + (1 + math.cos(math.pi * progress)) / 2)
-            return pace, _LOOSEST_BUDGET ** max(0, 1 - progress / 0.7)
+            return pace, max(0, 1 - progress / 0.7)
 
         def step(row: Tensor) -> None:
             liars = Liars.at_random(self.market.sample(batch), self.market)
-            self._backward(liars, self._misreports(liars), stage.preference, looseness=row[1])
+            self._backward(liars, self._misreports(liars), stage.preference, early=row[1])
             optimizer.step(pace=row[0])
 
         run_steps(step, self.prices.new_tensor([*map(settings, range(steps))]), advance)
+        self._measure_blindness(4 * batch)
         return self.progress()
 
     def weights(self) -> dict[str, Tensor]:
@@ -99,55 +109,73 @@ class RegretNetLearner(NetworkLearner):
         """The best misreport found for each liar. It also leaves the adversary's gradients."""
         self.network.requires_grad_(False)
         guesses = self.guesser(*liars.auctions)[liars.rows, liars.seat]
-        with torch.no_grad():
-            reports = torch.cat([guesses, liars.random_reports()], 1)
-            utilities = liars.utility(self.network, reports)
-        start = liars.best(reports, utilities).requires_grad_()
-        (slope,) = torch.autograd.grad(liars.utility(self.network, start).sum(), start)
-        with torch.no_grad():
-            sizes = torch.rand_like(start[..., :1]) + 0.5
-            sizes = sizes * start.new_tensor([[0.0], [0.03], [0.12]]) * self.market.spread
-            direction = slope / slope.abs().amax(2, keepdim=True).clamp(min=1e-12)
-            reports = liars.moved(start, sizes * direction)
-            reached = liars.utility(self.network, reports)
-            found = liars.best(reports, reached)
-        self._teach_adversary(liars, guesses, utilities[:, : guesses.shape[1]], found, reached)
+        tried, found, reached = liars.search(self.network, guesses.detach(), self.step_sizes)
+        self._teach_adversary(liars, guesses, tried, found, reached)
         self.network.requires_grad_(True)
         return found
+
+    def _measure_blindness(self, count: int) -> None:
+        """Compare the regret that a training step finds with what a longer search does."""
+        self.requires_grad_(False)
+        liars = Liars.at_random(self.market.sample(count), self.market)
+        honest = liars.utility(self.network, liars.values)[:, 0]
+        found, gains = self.guesser(*liars.auctions)[liars.rows, liars.seat], []
+        for shrink in _LONGER_SEARCH:
+            _, found, reached = liars.search(self.network, found, shrink * self.step_sizes)
+            gains.append((reached - honest).relu().mean())
+        self.blindness.lerp_((gains[-1] / gains[0].clamp(min=1e-12)).clamp(1, 3), 0.7)
+        self.requires_grad_(True)
 
     def _teach_adversary(
         self, liars: Liars, guesses: Tensor, utilities: Tensor, found: Tensor, reached: Tensor
     ) -> None:
         """The guess nearest to the best misreport moves towards it, the more the more it missed."""
-        missed = (reached.amax(1) - utilities.amax(1)).relu()
+        missed = (reached - utilities.amax(1)).relu()
         target = torch.maximum(found, liars.floors).where(liars.values >= 0, found)
         distance = ((guesses - target).square().sum(2) + 1e-6).sqrt()
         weight = (missed / missed.mean().clamp(min=1e-12)).sqrt()
         torch.autograd.backward((weight * (distance.amin(1) + 0.01 * distance.mean(1))).mean())
 
     def _backward(
-        self, liars: Liars, reports: Tensor, preference: Preference | None, looseness: Tensor
+        self, liars: Liars, reports: Tensor, preference: Preference | None, early: Tensor
     ) -> None:
+        """`early` falls from 1 to 0, and with it the slack in the gates and the softening."""
         auctions, count = liars.auctions, len(reports)
         both = Auctions(*map(torch.cat, zip(auctions, liars.profiles(reports), strict=True)))
-        allocation, premiums = self.network(*both)
-        truthful, lied = (
-            (allocation[:count], premiums[:count]),
-            (allocation[count:], premiums[count:]),
-        )
-        gains = (liars.utility_of(*lied) - liars.utility_of(*truthful)).relu()[:, 0]
-        regret = (gains * auctions.eligible.any(2).sum(1)).mean()
+        allocation, premiums, logits = self.network.with_logits(*both)
+        truthful = allocation[:count], premiums[:count]
+        gains = liars.utility_of(allocation[count:], premiums[count:]) - liars.utility_of(*truthful)
+        regret = (gains.relu()[:, 0] * auctions.eligible.any(2).sum(1)).mean()
         revenue = revenues(self.market, auctions, *truthful).mean()
         unfairness_price, regret_price = self.prices.exp()
-        loss = regret_price * regret - revenue
+        usual = self.recent[0]
+        loss = regret_price * regret - revenue + usual * _saturation(logits[..., :count], early)
         failures = torch.zeros_like(regret)
         if preference is not None:
             margin = preference.margin(truthful[0], auctions.eligible.float())
-            loss = loss + unfairness_price * self.recent[0] * shortfall(margin).mean()
+            # A refitted scorer can fail everything at once, so a large penalty is damped.
+            loss = loss + usual * torch.log1p(unfairness_price * shortfall(margin).mean())
             failures = doubtful(margin).float().mean()
         torch.autograd.backward(loss)
         with torch.no_grad():
             self.note(revenue, regret, failures)
-            targets = torch.stack([self.failure_target, self.regret_target(self.recent[0])])
-            ratios = (self.recent[1:].flip(0) / (targets * looseness)).clamp(0.3, 3)
-            self.prices.add_(ratios.log(), alpha=0.01).clamp_(-4, 5)
+            self._reprice(_LOOSEST_GATES**early)
+
+    def _reprice(self, looseness: Tensor) -> None:
+        revenue, regret, failures = self.recent
+        budget = self.regret_target(revenue) / self.blindness
+        budget = (budget * looseness).clamp(max=budget.clamp(min=_LOOSEST_REGRET * revenue))
+        ratios = torch.stack([failures / (self.failure_target * looseness), regret / budget])
+        self.prices.add_(ratios.clamp(0.3, 3).log(), alpha=0.01).clamp_(-4, 5)
+        # At any higher price it would pay to sell nothing, and no gradient leads back from there.
+        self.prices[1].clamp_(max=(0.7 * revenue.clamp(min=1e-6) / regret).log())
+
+
+def _saturation(logits: Tensor, early: Tensor) -> Tensor:
+    """A pull on logits so extreme that they have next to no gradient of their own.
+
+    Without it, training sticks at a first-price auction, or never again serves some bidder.
+    """
+    charges = (logits[0].mean(1).abs() - 3).relu().square().mean()
+    shares = (logits[1:].abs() - 4).relu().square().mean()
+    return 0.01 * early * charges + 0.003 * early**4 * shares

@@ -69,6 +69,25 @@ class Liars:
         ]
         return torch.cat(reports, 1).where(self.values >= 0, NO_BID)
 
+    def search(
+        self, mechanism: Mechanism, hints: Tensor, step_sizes: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Try hints and random reports, then steps along the gradient from the best of them.
+
+        Give the utilities of the hints, the best report found, and its utility [auctions].
+        """
+        reports = torch.cat([hints, self.random_reports()], 1)
+        with torch.no_grad():
+            utilities = self.utility(mechanism, reports)
+        start = self.best(reports, utilities).requires_grad_()
+        (slope,) = torch.autograd.grad(self.utility(mechanism, start).sum(), start)
+        with torch.no_grad():
+            sizes = (torch.rand_like(start[..., :1]) + 0.5) * step_sizes
+            direction = slope / slope.abs().amax(2, keepdim=True).clamp(min=1e-12)
+            reports = self.moved(start, sizes * direction)
+            reached = self.utility(mechanism, reports)
+        return utilities[:, : hints.shape[1]], self.best(reports, reached), reached.amax(1)
+
     def moved(self, reports: Tensor, by: Tensor) -> Tensor:
         """Reports after a step, which neither withdraws a bid nor adds one."""
         return torch.maximum(reports + by, self.floors).where(reports >= self.floors, NO_BID)

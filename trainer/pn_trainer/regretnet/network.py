@@ -28,10 +28,15 @@ class RegretNet(nn.Module):
 
     def forward(self, bids: Tensor, floors: Tensor) -> tuple[Tensor, Tensor]:
         """The allocation [auctions, seats, slots] and the premiums over the floors."""
+        return self.with_logits(bids, floors)[:2]
+
+    def with_logits(self, bids: Tensor, floors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Those two, and the body's outputs: for the charges first, and then for the shares."""
         bids, floors = auctions_last(bids), auctions_last(floors)
         valid = indicator(bids >= floors, bids)
         # A bid under its floor must count exactly as if it had not been sent.
-        charges, *logits = self.network(bids.where(bids >= floors, NO_BID), floors).unbind(0)
+        outputs = self.network(bids.masked_fill(bids < floors, NO_BID), floors)
+        charges, *logits = outputs.unbind(0)
         # Softmaxes in which "unsold" has the logit 0. The bound keeps exp() finite in float32.
         claims = [each.clamp(max=60).exp() * valid for each in logits]
         shares = claims[0] / (1 + claims[0].sum(0))
@@ -42,7 +47,7 @@ class RegretNet(nn.Module):
         allocation = shares * indicator(kept, shares)
         surplus = (self.network.capped(bids) - floors).relu() * self.slot_weights.unsqueeze(1)
         premiums = torch.sigmoid(charges.mean(1)) * (allocation * surplus).sum(1)
-        return auctions_first(allocation), premiums.T
+        return auctions_first(allocation), premiums.T, outputs
 
 
 class Adversary(nn.Module):

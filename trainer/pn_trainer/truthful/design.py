@@ -52,14 +52,14 @@ class Design(nn.Module):
         seats, _, lots = self.reserves.shape
         return max(1, lots * min(seats, lots) // 3) if self.shape.one_lot_each else 1
 
-    def parameter_groups(self) -> list[dict[str, object]]:
+    def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
         """Adam's groups, each with a learning rate in its own unit."""
         spread = self.market.spread
         return [
-            {"params": [self.share_logits], "lr": 0.06},
-            {"params": [self.reserves, self.boosts], "lr": 0.03 * spread},
-            {"params": [self.floor_boosts], "lr": 0.03},
-            {"params": [self.log_weights], "lr": 0.01 * spread / self.market.mean},
+            ([self.share_logits], 0.06),
+            ([self.reserves, self.boosts], 0.03 * spread),
+            ([self.floor_boosts], 0.03),
+            ([self.log_weights], 0.01 * spread / self.market.mean),
         ]
 
     def pool_gradients(self) -> None:

@@ -10,6 +10,7 @@ from pn_core.spec import Spec
 from pn_trainer.learner import Learner, Mechanism, Progress, Stage
 from pn_trainer.market import Market
 from pn_trainer.preference.base import Preference
+from pn_trainer.steps import Adam, run_steps
 from pn_trainer.truthful.description import describe
 from pn_trainer.truthful.design import Design
 from pn_trainer.truthful.objective import Trial, objective, trial
@@ -83,35 +84,36 @@ class TruthfulLearner(Learner):
         # A large matching is slow, and has little to gain over its starting point.
         work = batch * design.reserves.numel() * design.passes
         steps = max(2, round(steps * min(1, _MOST_WORK / work)))
-        optimizer = torch.optim.Adam(design.parameter_groups(), betas=(0.8, 0.95), fused=True)
+        optimizer, prices = Adam(design.parameter_groups(), betas=(0.8, 0.95)), self.prices[index]
 
-        def pace(step: int) -> float:
+        def settings(step: int) -> tuple[float, float]:
+            progress = stage.progress(step, int(steps))
             # Each stage ends slowly, so that its designs are compared once they have settled.
             within = min(1, (step + 1) / 4) * min(1, 2.1 - 2 * step / steps)
-            return float(within * 0.08 ** (stage.progress(step, steps) ** 2))
-
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, pace)
-        prices = self.prices[index]
-        for step in range(steps):
-            width = _WIDE_TILT * (_NARROW_TILT / _WIDE_TILT) ** stage.progress(step, steps)
+            width = _WIDE_TILT * (_NARROW_TILT / _WIDE_TILT) ** progress
             tilt = width * market.spread / max(market.mean, market.spread)
+            return within * 0.08 ** (progress**2), tilt
+
+        def step(row: Tensor) -> None:
+            pace, tilt = row
             result = objective(design.plans(), market.sample(batch), market, stage.preference, tilt)
             revenue = result.revenue.detach().clamp(min=0.1 * market.mean)
             unfairness_price, regret_price = prices.exp()
             loss = revenue * unfairness_price * result.unfairness - result.revenue
-            optimizer.zero_grad()
             torch.autograd.backward(loss + regret_price * result.regret)
             design.pool_gradients()
-            optimizer.step()
-            schedule.step()
+            optimizer.step(pace)
             with torch.no_grad():
                 design.reserves.clamp_(min=0)
                 # A positive boost would only shift the empty plan's total, on a plateau.
                 design.boosts.clamp_(max=0)
                 measured = torch.stack([result.failures, result.regret])
                 targets = torch.stack([self.failure_target, self.regret_target(revenue)])
-                prices += 0.03 * (measured / targets - 1).clamp(max=2)
-                prices.clamp_(prices.new_tensor([-5, -2]), prices.new_tensor([2.5, 4]))
+                prices.add_((measured / targets - 1).clamp(max=2), alpha=0.03)
+                prices[0].clamp_(-5, 2.5)
+                prices[1].clamp_(-2, 4)
+
+        run_steps(step, prices.new_tensor([*map(settings, range(steps))]), lambda part: None)
 
     def _rank(self, indices: list[int], preference: Preference | None, count: int) -> Progress:
         auctions = self.market.tuning(count)

@@ -15,7 +15,7 @@ from pn_trainer.learner import revenues
 from pn_trainer.market import Auctions, Market
 from pn_trainer.preference.base import Preference, doubtful, shortfall
 from pn_trainer.tensors import auctions_first, auctions_last
-from pn_trainer.truthful.plans import Bids, Choice, Offers, Plans
+from pn_trainer.truthful.plans import Bids, Offers, Plans
 
 _JUDGED = 192
 """How many auctions of a batch the preference judges."""
@@ -33,7 +33,7 @@ class Objective(NamedTuple):
 
 
 def objective(
-    plans: Plans, auctions: Auctions, market: Market, preference: Preference | None, tilt: float
+    plans: Plans, auctions: Auctions, market: Market, preference: Preference | None, tilt: Tensor
 ) -> Objective:
     bids = plans.read(*auctions)
     offers = plans.offers(bids)
@@ -43,7 +43,7 @@ def objective(
     more, less = choices = [plans.choose(side) for side in sides]
     welfare = (more.best - less.best) / (2 * tilt)
     revenue = (welfare - plans.utilities(offers, choice).sum(0)).mean()
-    regret = _under_floor_regret(plans, auctions, market, choice).mean()
+    regret = _under_floor_regret(plans, auctions, market, choice.best).mean()
     if preference is None:
         return Objective(revenue, regret.new_zeros(()), regret.new_zeros(()), regret)
 
@@ -77,20 +77,24 @@ def _tilted(plans: Plans, offers: Offers, extra: Tensor) -> list[Offers]:
     ]
 
 
-def _under_floor_regret(plans: Plans, auctions: Auctions, market: Market, choice: Choice) -> Tensor:
+def _under_floor_regret(
+    plans: Plans, auctions: Auctions, market: Market, best: Tensor | None = None
+) -> Tensor:
     """[auctions]: an upper bound on what bidders gain by bidding a floor that they are under.
 
     One seat of each auction, in turn, is let into every lot at its true, negative surplus.
+    `best` is the best total without that, where the caller has it.
     """
     if not market.conditions.max_floor_micros:
-        return torch.zeros_like(choice.best)
+        return torch.zeros_like(auctions.floors[:, 0])
     seats = torch.arange(market.auction.seats, device=market.device)
-    seat = torch.arange(len(choice.best), device=market.device) % len(seats)
+    seat = torch.arange(len(auctions.floors), device=market.device) % len(seats)
     values, bids = auctions_last(auctions.values), plans.read(*auctions)
     let_in = (seats.view(-1, 1, 1) == seat) & (values >= 0)
     surplus = values * plans.slot_weights.unsqueeze(1) - bids.floors
     relaxed = Bids(surplus.where(let_in, bids.surplus), bids.missing * ~let_in, bids.floors)
-    gain = plans.choose(plans.offers(relaxed)).best - choice.best
+    best = plans.choose(plans.offers(bids)).best if best is None else best
+    gain = plans.choose(plans.offers(relaxed)).best - best
     return len(seats) * gain.relu() / plans.weights[seat]
 
 
@@ -111,7 +115,6 @@ def trial(plans: Plans, auctions: Auctions, market: Market, preference: Preferen
         if preference is not None:
             # Training holds allocations right at the edge of doubt, so a trial allows more.
             failures = (preference.margin(allocation, part.eligible.float()) < 0.2).float()
-        choice = plans.choose(plans.offers(plans.read(*part)))
-        regrets = _under_floor_regret(plans, part, market, choice)
+        regrets = _under_floor_regret(plans, part, market)
         results.append((revenues(market, part, allocation, premiums), failures, regrets))
     return Trial(*(torch.cat(each) for each in zip(*results, strict=True)))

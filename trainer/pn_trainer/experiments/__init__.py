@@ -1,0 +1,1 @@
+"""Many training runs at once: sweeps, and the paper's experiments."""
