@@ -7,6 +7,8 @@ import click
 
 from pn_common.errors import PreferenceNetError
 
+HELP = {"help_option_names": ["-h", "--help"]}
+"""The context settings of each program."""
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 

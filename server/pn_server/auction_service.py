@@ -1,21 +1,22 @@
 """AuctionService: admits calls, chooses their versions, and queues their auctions."""
 
 import asyncio
-import math
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from time import monotonic
 
 from pn_common.errors import InvalidInputError, PreferenceNetError
 from pn_core.bundle import Bundle
 from pn_core.records import RegretCheck, Result
+from pn_server.admission import Queue
 from pn_server.batcher import SLICE, Answer, Auction, Batcher
 from pn_server.describe import describe
-from pn_server.errors import OverloadedError, UnavailableError
+from pn_server.errors import UnavailableError
 from pn_server.recorder import Recorder
 from pn_server.registry import Registry, Route
-from pn_server.rpc import Context
+from pn_server.rpc import Check
 from pn_server.settings import MAX_BATCH
 from pn_server.thorough import ThoroughChecker
+from pn_server.transport import Call
 from pn_server.wire import read_request, write_error, write_result
 from preferencenet.v1 import auction_pb2 as pb
 
@@ -23,14 +24,20 @@ _STREAM_READ_AHEAD = 64
 
 
 class AuctionService:
-    def __init__(self, registry: Registry, recorder: Recorder, max_queue: int) -> None:
+    def __init__(
+        self, registry: Registry, recorder: Recorder, batcher: Batcher, max_queue: int
+    ) -> None:
         self._registry = registry
         self._tally = recorder.tally
-        self.batcher = Batcher(recorder)
+        self._batcher = batcher
         self._thorough = ThoroughChecker(recorder)
-        self._max_queue = max_queue
-        self._queued = 0
+        self._queue = Queue(max_queue)
         self._stream_readers: set[asyncio.Task[None]] = set()
+        self._last_batch = 1
+        self.checks: dict[str, Check] = {
+            "RunAuction": lambda _: self._queue.expect(1),
+            "BatchRunAuctions": lambda _: self._queue.expect(self._last_batch),
+        }
 
     def end_streams(self) -> None:
         """Have each open stream answer what it has read and end, as it never would by itself."""
@@ -40,22 +47,20 @@ class AuctionService:
     def close(self) -> None:
         self._thorough.close()
 
-    async def RunAuction(
-        self, message: pb.RunAuctionRequest, context: Context
-    ) -> pb.RunAuctionResponse:
-        self._admit()
+    async def RunAuction(self, message: pb.RunAuctionRequest, call: Call) -> pb.RunAuctionResponse:
+        self._queue.admit(1)
         now_s = monotonic()
-        deadline_s = _deadline_s(context, now_s)
+        deadline_s = now_s + call.time_remaining()
         pinned = await self._pinned(message) if message.mechanism_version else None
         auction = self._route(message, self._registry.routes, pinned, now_s)
         if auction.request.regret_check is RegretCheck.THOROUGH:
             (answer,) = await self._thorough.run([auction], deadline_s)
         else:
-            self._queued += 1
+            self._queue.waiting += 1
             try:
-                (answer,) = await self.batcher.submit([auction], deadline_s)
+                (answer,) = await self._batcher.submit([auction], deadline_s)
             finally:
-                self._queued -= 1
+                self._queue.waiting -= 1
         if not isinstance(answer, Result):
             raise answer
         response = pb.RunAuctionResponse()
@@ -63,23 +68,24 @@ class AuctionService:
         return response
 
     async def BatchRunAuctions(
-        self, batch: pb.BatchRunAuctionsRequest, context: Context
+        self, batch: pb.BatchRunAuctionsRequest, call: Call
     ) -> pb.BatchRunAuctionsResponse:
         if len(batch.requests) > MAX_BATCH:
             raise InvalidInputError(
                 f"{len(batch.requests)} auctions in one batch; the limit is {MAX_BATCH}"
             )
-        self._admit()
+        self._last_batch = min(len(batch.requests), SLICE)
+        self._queue.admit(self._last_batch)
         reply = pb.BatchRunAuctionsResponse()
-        deadline_s = _deadline_s(context, monotonic())
+        deadline_s = monotonic() + call.time_remaining()
         await self._run_many("BatchRunAuctions", batch.requests[:], reply.responses.add, deadline_s)
         return reply
 
     async def StreamAuctions(
-        self, messages: AsyncIterator[pb.RunAuctionRequest], context: Context
+        self, messages: AsyncIterator[pb.RunAuctionRequest], call: Call
     ) -> AsyncIterator[pb.RunAuctionResponse]:
         """A stream is never refused: a full inbox stops the reading, which slows the sender."""
-        deadline_s = _deadline_s(context, monotonic())
+        deadline_s = monotonic() + call.time_remaining()
         inbox: asyncio.Queue[pb.RunAuctionRequest | None] = asyncio.Queue()
         room = asyncio.Semaphore(_STREAM_READ_AHEAD)
 
@@ -108,7 +114,7 @@ class AuctionService:
             reader.cancel()
 
     async def ListMechanisms(
-        self, request: pb.ListMechanismsRequest, context: Context
+        self, request: pb.ListMechanismsRequest, call: Call
     ) -> pb.ListMechanismsResponse:
         routes = sorted(self._registry.routes.items())
         return pb.ListMechanismsResponse(
@@ -116,7 +122,7 @@ class AuctionService:
         )
 
     async def GetMechanism(
-        self, request: pb.GetMechanismRequest, context: Context
+        self, request: pb.GetMechanismRequest, call: Call
     ) -> pb.GetMechanismResponse:
         name, version = request.mechanism, request.mechanism_version
         route = self._registry.routes.get(name)
@@ -127,13 +133,6 @@ class AuctionService:
         else:
             bundle = await asyncio.to_thread(self._registry.newest, name)
         return pb.GetMechanismResponse(mechanism=describe(bundle, route))
-
-    def _admit(self) -> None:
-        if self._queued >= self._max_queue:
-            self.batcher.note_refusal()
-            raise OverloadedError(
-                f"the queue of {self._max_queue} auctions is full; retry later or elsewhere"
-            )
 
     async def _pinned(self, message: pb.RunAuctionRequest) -> Bundle:
         key = message.mechanism, message.mechanism_version
@@ -180,7 +179,7 @@ class AuctionService:
                     fail(position, answer)
 
         places = min(len(messages), SLICE)  # All that another call would wait for.
-        self._queued += places
+        self._queue.waiting += places
         try:
             for start in range(0, len(messages), SLICE):
                 quick: dict[int, Auction] = {}
@@ -193,14 +192,9 @@ class AuctionService:
                         continue
                     slow = auction.request.regret_check is RegretCheck.THOROUGH
                     (thorough if slow else quick)[position] = auction
-                write(quick, await self.batcher.submit(list(quick.values()), deadline_s))
+                write(quick, await self._batcher.submit(list(quick.values()), deadline_s))
         finally:
-            self._queued -= places
+            self._queue.waiting -= places
         if thorough:
             write(thorough, await self._thorough.run(list(thorough.values()), deadline_s))
         return responses
-
-
-def _deadline_s(context: Context, now_s: float) -> float:
-    remaining_s = context.time_remaining()
-    return math.inf if remaining_s is None else now_s + remaining_s

@@ -15,6 +15,7 @@ from pn_core.records import Request, Result
 from pn_server.errors import ExpiredError, for_caller
 from pn_server.pacer import Pacer
 from pn_server.recorder import Recorder
+from pn_server.transport import Transport
 
 SLICE = 256
 """The most auctions computed before the event loop gets its next turn."""
@@ -42,12 +43,12 @@ class _Job(Struct):
 class Batcher:
     """Computes on the event loop: handing a batch to a thread costs more than the batch."""
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, transport: Transport) -> None:
         self._recorder = recorder
         self._loop = asyncio.get_running_loop()
         self._jobs: deque[_Job] = deque()
         self._shadows: deque[Auction] = deque()
-        self._pacer = Pacer(self._compute)
+        self.pacer = Pacer(transport, self._compute)
         self._paused = False
 
     def submit(
@@ -56,11 +57,8 @@ class Batcher:
         """Queue up to SLICE auctions. Past the deadline they are not computed."""
         job = _Job(auctions, deadline_s, self._loop.create_future())
         self._jobs.append(job)
-        self._pacer.note_call()
+        self.pacer.wake()
         return job.answers
-
-    def note_refusal(self) -> None:
-        self._pacer.note_call()
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -70,16 +68,16 @@ class Batcher:
             yield
         finally:
             self._paused = False
-            self._pacer.note_call()
+            self.pacer.wake()
 
     def _compute(self) -> bool:
-        if self._paused:
+        if self._paused or not (self._jobs or self._shadows):
             return False
         if self._jobs:
             self._run_jobs()
         else:
             self._run_shadows()
-        return bool(self._jobs or self._shadows)
+        return True
 
     def _run_jobs(self) -> None:
         now_s = monotonic()

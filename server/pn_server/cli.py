@@ -5,14 +5,14 @@ from typing import Any
 
 import click
 
-from pn_common.commands import option, run
+from pn_common.commands import HELP, option, run
 from pn_server.settings import Settings
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
-@click.command(context_settings={"help_option_names": ["-h", "--help"]})
+@click.command(context_settings=HELP)
 @option("--models", type=_FOLDER, default="./models", help="The folder that pn-trainer writes.")
 @option("--labels", default="sqlite:///labels.db", metavar="URL", help="The label store.")
 @option(

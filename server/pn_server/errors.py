@@ -10,7 +10,7 @@ from pn_common.errors import (
     NotFoundError,
     PreferenceNetError,
 )
-from pn_core.labels.store import StoreUnavailableError
+from pn_core.labels.store import IdTakenError, StoreUnavailableError
 
 _log = logging.getLogger(__name__)
 _MAX_MESSAGE_BYTES = 2000
@@ -46,6 +46,7 @@ class InternalError(PreferenceNetError):
 
 _CODES: dict[type[Exception], StatusCode] = {
     InvalidInputError: StatusCode.INVALID_ARGUMENT,
+    IdTakenError: StatusCode.ALREADY_EXISTS,
     NotFoundError: StatusCode.NOT_FOUND,
     BrokenBundleError: StatusCode.FAILED_PRECONDITION,
     StoreUnavailableError: StatusCode.UNAVAILABLE,

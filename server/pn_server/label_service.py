@@ -8,18 +8,16 @@ from contextlib import closing
 from typing import IO, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
 
-import grpc
-
 from pn_common.errors import InvalidInputError, PreferenceNetError
 from pn_common.labels import MAX_QUESTIONS
 from pn_core.bundle import Bundle
 from pn_core.labels.questions import Questions, choose
 from pn_core.labels.records import clean_id
-from pn_core.labels.store import IdTakenError, LabelStore
+from pn_core.labels.store import LabelStore
 from pn_server.errors import OverloadedError, UnavailableError
 from pn_server.label_messages import Intake, allocation_message, label_message
 from pn_server.registry import Registry
-from pn_server.rpc import Context
+from pn_server.transport import Call
 from preferencenet.v1 import labels_pb2 as pb
 
 _MAX_PER_CALL = 10_000
@@ -66,43 +64,41 @@ class LabelService:
         self._questions: WeakKeyDictionary[Bundle, Questions] = WeakKeyDictionary()
 
     async def NextQuestions(
-        self, request: pb.NextQuestionsRequest, _: Context
+        self, request: pb.NextQuestionsRequest, _: Call
     ) -> pb.NextQuestionsResponse:
         return await self._writers.run(self._next_questions, request)
 
     async def SubmitLabels(
-        self, request: pb.SubmitLabelsRequest, context: Context
+        self, request: pb.SubmitLabelsRequest, _: Call
     ) -> pb.SubmitLabelsResponse:
-        return pb.SubmitLabelsResponse(
-            **await self._add(request.mechanism, [request.labels], context)
-        )
+        return pb.SubmitLabelsResponse(**await self._add(request.mechanism, [request.labels]))
 
     async def ImportLabels(
-        self, requests: AsyncIterator[pb.ImportLabelsRequest], context: Context
+        self, requests: AsyncIterator[pb.ImportLabelsRequest], call: Call
     ) -> pb.ImportLabelsResponse:
         # Received whole before the transaction starts, so that a slow sender locks nobody out.
         try:
             with tempfile.TemporaryFile() as spool:
                 mechanism, sizes = await self._receive(requests, spool)
                 # gRPC ends a cancelled stream as it does a finished one, but then sending fails.
-                await context.send_initial_metadata(())
-                counts = await self._add(mechanism, _replay(spool, sizes), context)
+                await call.send_initial_metadata()
+                counts = await self._add(mechanism, _replay(spool, sizes))
         except OSError as error:
             raise UnavailableError(
                 f"the server has no room for the import: {error.strerror}"
             ) from None
         return pb.ImportLabelsResponse(**counts)
 
-    async def ListLabels(self, request: pb.ListLabelsRequest, _: Context) -> pb.ListLabelsResponse:
+    async def ListLabels(self, request: pb.ListLabelsRequest, _: Call) -> pb.ListLabelsResponse:
         return await self._readers.run(self._list, request)
 
     async def DeleteLabels(
-        self, request: pb.DeleteLabelsRequest, _: Context
+        self, request: pb.DeleteLabelsRequest, _: Call
     ) -> pb.DeleteLabelsResponse:
         return await self._writers.run(self._delete, request)
 
     async def ScoreAllocations(
-        self, request: pb.ScoreAllocationsRequest, _: Context
+        self, request: pb.ScoreAllocationsRequest, _: Call
     ) -> pb.ScoreAllocationsResponse:
         return await self._readers.run(self._score, request)
 
@@ -150,18 +146,13 @@ class LabelService:
             raise InvalidInputError("the stream ended before its last message; nothing was stored")
         return mechanism, sizes
 
-    async def _add(
-        self, mechanism: str, batches: Iterable[Sequence[pb.Label]], context: Context
-    ) -> dict[str, int]:
+    async def _add(self, mechanism: str, batches: Iterable[Sequence[pb.Label]]) -> dict[str, int]:
         def add() -> dict[str, int]:
             intake = Intake(self._registry.newest(mechanism).auction)
             added = self._store.add(mechanism, map(intake.labels, batches))
             return {**added._asdict(), "unmatched": intake.unmatched}
 
-        try:
-            return await self._writers.run(add)
-        except IdTakenError as error:
-            await context.abort(grpc.StatusCode.ALREADY_EXISTS, str(error))
+        return await self._writers.run(add)
 
     def _list(self, request: pb.ListLabelsRequest) -> pb.ListLabelsResponse:
         if request.page_size < 0:

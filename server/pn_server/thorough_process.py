@@ -6,11 +6,11 @@ Heavy modules are imported late, after `start` has lowered the process's priorit
 from __future__ import annotations
 
 import importlib
-import multiprocessing
 import os
 import signal
-import threading
 from typing import TYPE_CHECKING
+
+from pn_common.processes import end_with_parent
 
 if TYPE_CHECKING:
     from pn_common.errors import PreferenceNetError
@@ -30,15 +30,9 @@ def start() -> None:
     os.nice(_STARTING_NICENESS)
     for number in signal.SIGINT, signal.SIGTERM:  # The worker ends it, once it has drained.
         signal.signal(number, signal.SIG_IGN)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    end_with_parent()
     importlib.import_module("pn_core.auction")
     os.nice(_NICENESS - _STARTING_NICENESS)
-
-
-def _exit_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
 
 
 def run(

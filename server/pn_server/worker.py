@@ -10,10 +10,9 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-import grpc
 import uvloop
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
+from grpc_health.v1 import health, health_pb2
+from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from pn_core.auction_log import LogFolder
 from pn_core.labels.store import LabelStore
@@ -21,19 +20,23 @@ from pn_core.models import Models
 from pn_core.runtime import use_device
 from pn_server.address import Address, cannot_listen
 from pn_server.auction_service import AuctionService
+from pn_server.batcher import Batcher
 from pn_server.label_service import LabelService
 from pn_server.metrics import REPORT_EVERY_S, Report
 from pn_server.recorder import Recorder
 from pn_server.registry import Registry
-from pn_server.rpc import add_service
+from pn_server.rpc import Router
 from pn_server.security import Security
 from pn_server.settings import DRAIN_S, MAX_MESSAGE_BYTES, Settings
 from pn_server.tally import Tally
+from pn_server.transport import Transport
 from preferencenet.v1 import auction_pb2, labels_pb2
 
 _log = logging.getLogger(__name__)
 _AUCTIONS = auction_pb2.DESCRIPTOR.services_by_name["AuctionService"]
 _LABELS = labels_pb2.DESCRIPTOR.services_by_name["LabelService"]
+_HEALTH = health_pb2.DESCRIPTOR.services_by_name["Health"]
+_REFLECTION = reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"]
 _SERVING = health_pb2.HealthCheckResponse.SERVING
 _NOT_SERVING = health_pb2.HealthCheckResponse.NOT_SERVING
 _RELOAD_EVERY_S = 0.2
@@ -54,11 +57,9 @@ def serve(
     """
     providers = use_device(settings.device)
     _log.info("starting", extra={"providers": providers})
-    # The default would let a background thread keep the event loop waiting for 5 ms at a time.
-    sys.setswitchinterval(0.0002)
 
     async def main() -> None:
-        await _Worker(settings, report).run(address, security)
+        await _Worker(settings, security, report).run(address)
 
     uvloop.run(main())
 
@@ -69,9 +70,22 @@ def _give_way() -> None:
         os.nice(_LOADER_NICENESS)
 
 
+def _grpc_options(settings: Settings) -> list[tuple[str, int]]:
+    return [
+        ("grpc.so_reuseport", int(settings.workers > 1)),
+        ("grpc.enable_channelz", 0),
+        # Calls that the loop has yet to take in. Past these, gRPC itself cancels new ones.
+        ("grpc.server.max_pending_requests", 2000),
+        ("grpc.server.max_pending_requests_hard_limit", 2500),
+        ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ]
+
+
 class _Worker:
-    def __init__(self, settings: Settings, report: Callable[[Report], object]) -> None:
-        self._settings = settings
+    def __init__(
+        self, settings: Settings, security: Security, report: Callable[[Report], object]
+    ) -> None:
+        self._settings, self._security = settings, security
         self._report = report
         self._stopping = asyncio.Event()
         self._pinged = asyncio.Event()
@@ -89,12 +103,19 @@ class _Worker:
         if settings.auction_log:
             log = LogFolder(settings.auction_log, int(settings.auction_log_mb * 2**20))
         self._recorder = Recorder(self._tally, log)
-        self._auctions = AuctionService(self._registry, self._recorder, settings.max_queue)
+        router = Router(security.tokens, self._tally)
+        self._transport = Transport(_grpc_options(settings), router.accept)
+        self._batcher = Batcher(self._recorder, self._transport)
+        self._auctions = AuctionService(
+            self._registry, self._recorder, self._batcher, settings.max_queue
+        )
+        self._add_services(router)
 
-    async def run(self, address: Address, security: Security) -> None:
+    async def run(self, address: Address) -> None:
         for number in signal.SIGINT, signal.SIGTERM:
             asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
-        server = self._server(address, security)
+        if not self._transport.bind(str(address), self._security.key_and_certificate):
+            raise cannot_listen(address, "the port is taken")
         await self._report_auction_health()
         await self._health.set(_LABELS.full_name, _NOT_SERVING)
         pinging = self._repeat(self._ping, _PING_EVERY_S)
@@ -103,7 +124,7 @@ class _Worker:
         gc.freeze()  # Otherwise a full collection walks every imported module in mid-call.
         gc.set_threshold(1500)  # Rarer collections take long enough to show in p99.
         sys.setswitchinterval(0.0005)  # How long a background thread can keep the GIL from a call.
-        await server.start()
+        self._transport.start(self._batcher.pacer.wake)
         chores = [
             pinging,
             self._repeat(self._reload, _RELOAD_EVERY_S),
@@ -117,9 +138,9 @@ class _Worker:
         self._auctions.end_streams()
         # Stopping cancels the calls that gRPC has not handed over yet. With answers held back, the
         # loop catches up, and callers that wait for an answer send no more before they are told.
-        with self._auctions.batcher.paused():
+        with self._batcher.paused():
             await asyncio.sleep(_CATCH_UP_S)
-            stopped = asyncio.create_task(server.stop(DRAIN_S))
+            stopped = asyncio.create_task(self._transport.stop(DRAIN_S))
             await asyncio.sleep(_CATCH_UP_S / 10)
         await stopped
         for chore in chores:
@@ -129,34 +150,12 @@ class _Worker:
         self._auctions.close()
         self._store.close()
 
-    def _server(self, address: Address, security: Security) -> grpc.aio.Server:
-        server = grpc.aio.server(
-            options=[
-                ("grpc.so_reuseport", int(self._settings.workers > 1)),
-                ("grpc.enable_channelz", 0),
-                # Calls that the loop has yet to take in. Past these, gRPC itself cancels new ones.
-                ("grpc.server.max_pending_requests", 2000),
-                ("grpc.server.max_pending_requests_hard_limit", 2500),
-                ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
-            ]
-        )
-        labels = LabelService(self._store, self._registry)
-        add_service(server, _AUCTIONS, self._auctions, security.tokens, self._tally)
-        add_service(server, _LABELS, labels, security.tokens, self._tally)
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
-        reflection.enable_server_reflection(
-            [_AUCTIONS.full_name, _LABELS.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME],
-            server,
-        )
-        try:
-            if security.key_and_certificate:
-                credentials = grpc.ssl_server_credentials([security.key_and_certificate])
-                server.add_secure_port(str(address), credentials)
-            else:
-                server.add_insecure_port(str(address))
-        except RuntimeError:
-            raise cannot_listen(address, "the port is taken") from None
-        return server
+    def _add_services(self, router: Router) -> None:
+        router.add(_AUCTIONS, self._auctions, self._auctions.checks)
+        router.add(_LABELS, LabelService(self._store, self._registry), {})
+        router.add_public(_HEALTH, self._health)
+        names = [each.full_name for each in (_AUCTIONS, _LABELS, _HEALTH, _REFLECTION)]
+        router.add_public(_REFLECTION, reflection.aio.ReflectionServicer(names))
 
     def _repeat(self, chore: Callable[[], Awaitable[None]], every_s: float) -> asyncio.Task[None]:
         async def loop() -> None:

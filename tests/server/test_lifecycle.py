@@ -20,6 +20,7 @@ from pn_server.batcher import Auction, Batcher
 from pn_server.errors import ExpiredError
 from pn_server.recorder import Recorder
 from pn_server.tally import Tally
+from pn_server.transport import Transport
 from pn_server.wire import read_request
 from preferencenet.v1 import auction_pb2 as pb
 from preferencenet.v1 import auction_pb2_grpc, labels_pb2, labels_pb2_grpc
@@ -127,7 +128,7 @@ def test_sigterm_drains_calls_streams_and_the_log(models, labels_url, tmp_path):
 
 def test_a_stopping_worker_answers_the_calls_that_it_held_back(models):
     async def stop_amid_calls():
-        bundle, batcher = models.open("feed"), Batcher(Recorder(Tally(), None))
+        bundle, batcher = models.open("feed"), Batcher(Recorder(Tally(), None), Transport([], None))
         auctions = [Auction(read_request(request()), bundle, None, 0.0)]
         with batcher.paused():
             live, expired = batcher.submit(auctions, math.inf), batcher.submit(auctions, 0.0)

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from pn_common.commands import option, run
+from pn_common.commands import HELP, option, run
 from pn_common.labels import MAX_QUESTIONS
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -22,7 +22,7 @@ _BASIS = option(
 _JSON = option("--json", "as_json", is_flag=True, help="Print the server's reply as JSON.")
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(context_settings=HELP)
 @click.version_option(package_name="preferencenet")
 def command() -> None:
     """Run auctions on a PreferenceNet server, and collect labels for it.

@@ -1,0 +1,170 @@
+"""gRPC's core, driven from the event loop. Nothing else imports grpcio's Cython layer.
+
+grpc.aio takes in one call at a time through a thread, and cannot say whether more are waiting. That
+costs more than an auction, makes batching a guess, and under overload is too slow even to refuse.
+Here the loop reads the core's completion queue itself, and a thread waits on it only while idle.
+"""
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
+from functools import partial
+from time import time
+from typing import Any, NoReturn
+
+from google.protobuf.message import Message
+from grpc import StatusCode
+from grpc._cython import cygrpc  # type: ignore[attr-defined]
+
+_ACCEPTED_AT_ONCE = 64
+_EVENTS_A_TURN = 128
+_NOTHING = cygrpc.CompletionType.queue_timeout
+
+
+class Call:
+    """One call. Its methods are named as on grpc.aio's context, which library servicers expect."""
+
+    __slots__ = ("_call", "_details", "_finished", "_headers_sent", "_task", "metadata")
+
+    def __init__(self, event: Any) -> None:
+        self._call, self._details = event.call, event.call_details
+        self.metadata: Sequence[tuple[str, str | bytes]] = event.invocation_metadata
+        self._headers_sent = self._finished = False
+        self._task: asyncio.Task[None] | None = None
+
+    @property
+    def path(self) -> bytes:
+        return bytes(self._details.method)
+
+    def time_remaining(self) -> float:
+        """In seconds; centuries where the caller set no deadline."""
+        return float(self._details.deadline - time())
+
+    def run(self, work: Coroutine[Any, Any, None]) -> None:
+        """Start the work, which must `finish` the call. It is cancelled if the call is."""
+        self._task = asyncio.create_task(work)
+        self._call.start_server_batch((cygrpc.ReceiveCloseOnServerOperation(0),), self._closed)
+
+    async def read(self) -> bytes | None:
+        """The next message, or None after the last."""
+        receive = cygrpc.ReceiveMessageOperation(0)
+        await self._perform([receive])
+        message: bytes | None = receive.message()
+        return message
+
+    async def send_initial_metadata(self) -> None:
+        await self._perform(self._sending(None))
+
+    async def write(self, message: Message) -> None:
+        await self._perform(self._sending(message))
+
+    async def abort(self, code: StatusCode, details: str = "") -> NoReturn:
+        self.finish(code, details)
+        raise asyncio.CancelledError
+
+    def finish(self, code: StatusCode, details: str = "", message: Message | None = None) -> None:
+        operations = self._sending(message)
+        operations.append(cygrpc.SendStatusFromServerOperation(None, code.value[0], details, 0))
+        if self._task is None:
+            operations.append(cygrpc.ReceiveCloseOnServerOperation(0))
+        self._finished = True
+        self._call.start_server_batch(operations, _ignore)
+
+    def _sending(self, message: Message | None) -> list[Any]:
+        operations = [] if self._headers_sent else [cygrpc.SendInitialMetadataOperation(None, 0)]
+        if message is not None:
+            operations.append(cygrpc.SendMessageOperation(message.SerializeToString(), 0))
+        self._headers_sent = True
+        return operations
+
+    def _perform(self, operations: list[Any]) -> asyncio.Future[None]:
+        done = asyncio.get_running_loop().create_future()
+        if self._call.start_server_batch(operations, partial(_settle, done)):
+            raise RuntimeError("gRPC refused an operation that is out of turn")
+        return done
+
+    def _closed(self, _: object) -> None:
+        if self._task and not self._finished:
+            self._task.cancel()
+
+
+def _ignore(_: object) -> None:
+    pass
+
+
+def _settle(done: asyncio.Future[None], event: Any) -> None:
+    """An operation fails only when its call is over."""
+    if not event.success:
+        done.cancel()
+    elif not done.cancelled():
+        done.set_result(None)
+
+
+class Transport:
+    """A listening server. Its owner calls `take_in` while there is work, and then `rest`."""
+
+    def __init__(self, options: Sequence[tuple[str, int]], accept: Callable[[Call], None]) -> None:
+        self._accept = accept
+        self._loop = asyncio.get_running_loop()
+        self._queue = cygrpc.CompletionQueue()
+        self._server = cygrpc.Server(tuple(options), False)
+        self._server.register_completion_queue(self._queue)
+        self._stopping = self._resting = False
+        self._may_wait = threading.Semaphore(0)
+
+    def bind(self, address: str, key_and_certificate: tuple[bytes, bytes] | None) -> bool:
+        credentials = None
+        if key_and_certificate:
+            pairs = [cygrpc.SslPemKeyCertPair(*key_and_certificate)]
+            credentials = cygrpc.server_credentials_ssl(None, pairs, False)
+        return bool(self._server.add_http2_port(address.encode(), credentials))
+
+    def start(self, wake: Callable[[], None]) -> None:
+        """`wake` is called on the loop when something happens during a rest."""
+        self._server.start()
+        for _ in range(_ACCEPTED_AT_ONCE):
+            self._server.request_call(self._queue, self._queue, self._arrived)
+        threading.Thread(target=self._wait, args=(wake,), name="grpc-wait", daemon=True).start()
+        self.rest()
+
+    def take_in(self) -> bool:
+        """Handle what has happened, without waiting. Says whether anything had."""
+        for handled in range(_EVENTS_A_TURN):
+            event = self._queue.poll(0)
+            if event.completion_type == _NOTHING:
+                return handled > 0
+            event.tag(event)
+        return True
+
+    def rest(self) -> None:
+        if not self._resting:
+            self._resting = True
+            self._may_wait.release()
+
+    async def stop(self, grace_s: float) -> None:
+        """Refuse new calls, and cancel those that have not ended after the grace."""
+        self._stopping, stopped = True, asyncio.Event()
+        self._server.shutdown(self._queue, lambda _: stopped.set())
+        with suppress(TimeoutError):
+            await asyncio.wait_for(stopped.wait(), grace_s)
+        self._server.cancel_all_calls()
+        await stopped.wait()
+        self._resting = True  # For good: a thread inside gRPC would crash the interpreter's exit.
+
+    def _arrived(self, event: Any) -> None:
+        if not self._stopping:
+            self._server.request_call(self._queue, self._queue, self._arrived)
+        if event.success:
+            self._accept(Call(event))
+
+    def _wait(self, wake: Callable[[], None]) -> None:
+        def hand_over(event: Any) -> None:
+            self._resting = False
+            try:
+                event.tag(event)
+            finally:
+                wake()
+
+        while self._may_wait.acquire():
+            self._loop.call_soon_threadsafe(hand_over, self._queue.poll())
