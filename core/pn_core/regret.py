@@ -12,8 +12,9 @@ import numpy as np
 
 from pn_core.arrays import Bools, Floats
 from pn_core.bundle import Bundle
+from pn_core.deviations import Deviations, DeviationsInRange
 from pn_core.outcome import Outcome
-from pn_core.search import Deviations, DeviationsInRange, Effort, search
+from pn_core.search import Effort, search
 
 _ROUNDING = 1e-8
 """A gain below this share of the trained range is float rounding."""

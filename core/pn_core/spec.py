@@ -220,7 +220,7 @@ class TrainingSpec(_Section):
     min_sold: Share = 0.1
     effort: Annotated[float, Field(gt=0, le=100)] = 1.0
     """Multiplies the number of training steps."""
-    # Left out of a manifest at their defaults, so that a server of release 0.1 can load it.
+    # Left out of a manifest at their defaults, so that a 0.1 server can load it.
     recipe: Recipe = Field("fast", exclude_if=lambda recipe: recipe == "fast")
     preference_multipliers: bool = Field(False, exclude_if=operator.not_)
     """The variant of the paper's recipe in its appendix C."""
