@@ -3,6 +3,7 @@
 The label store's fixture is in tests/labels.
 """
 
+import json
 import shutil
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import safetensors.numpy
 import torch
 
 from pn_common.errors import BrokenBundleError
-from pn_core.bundle import LABELS, WEIGHTS, Bundle
+from pn_core.bundle import LABELS, MANIFEST, WEIGHTS, Bundle
 from pn_core.manifest import FORMAT_VERSION
 from pn_core.models import Models
 from pn_trainer.logged_market import open_market
@@ -30,6 +31,12 @@ def test_a_bundle_opens_whole(name):
     assert safetensors.numpy.load(bundle.files[WEIGHTS])
     assert len(safetensors.numpy.load(bundle.files[LABELS])["fingerprints"]) == 0
     assert bundle.version in render(bundle)
+
+
+def test_a_default_spec_is_stored_with_the_keys_that_older_servers_know():
+    bundle = Models(STORED / "models").open("feed")
+    stored = json.loads(bundle.files[MANIFEST])["spec"]
+    assert bundle.manifest.spec.model_dump(mode="json") == stored
 
 
 def test_logged_auctions_replay_with_the_same_awards():

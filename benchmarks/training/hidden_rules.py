@@ -8,9 +8,10 @@ from collections.abc import Callable
 from torch import Tensor
 
 from pn_core.spec import AuctionSpec
-from pn_trainer.preference.rules import RULES, Rule
+from pn_trainer.preference.rules import Rule
 
 Slack = Callable[[Tensor, Tensor], Tensor]
+RULES = ("tvf", "entropy", "quota")
 _UNIT = 0.1
 """A difference in shares that counts as one unit of slack."""
 

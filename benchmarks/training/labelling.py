@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from benchmarks.training import runs
-from benchmarks.training.hidden_rules import OWN_RULES, Slack, slack_of
+from benchmarks.training.hidden_rules import OWN_RULES, RULES, Slack, slack_of
 from pn_client import Client, label_for
 from pn_common.errors import InvalidInputError
 from pn_common.money import MICROS_PER_UNIT
@@ -27,9 +27,8 @@ from pn_core.outcome import infer
 from pn_core.spec import Spec
 from pn_trainer.learner import Stage
 from pn_trainer.market import SimulatedMarket
-from pn_trainer.preference.rules import RULES
+from pn_trainer.preference.rules import SAFE_SLACK
 from pn_trainer.preference.simulated import flip_chance
-from pn_trainer.training import STAGES
 from pn_trainer.truthful.learner import TruthfulLearner
 from preferencenet.v1.labels_pb2 import Allocation, Question
 
@@ -88,7 +87,7 @@ class _Known:
     slack: Slack
 
     def margin(self, allocation: Tensor, eligible: Tensor) -> Tensor:
-        return self.slack(allocation, eligible) / 0.03
+        return self.slack(allocation, eligible) / SAFE_SLACK
 
     def score(self, allocation: Tensor, eligible: Tensor) -> Tensor:
         return self.margin(allocation, eligible).sigmoid()
@@ -103,8 +102,8 @@ def _with_the_rule_known(case: Case) -> runs.Row:
         TruthfulLearner(spec, market, fair=True),
         _Known(slack_of(case.rule, spec.auction)),
     )
-    for number in range(STAGES):
-        learner.learn(Stage(number, STAGES, known), lambda part: None)
+    for number in range(learner.stages):
+        learner.learn(Stage(number, learner.stages, known), lambda part: None)
     mechanism, parts = learner.mechanism(), market.sample(AUCTIONS).split(2000)
     earned = [mechanism(values.double(), floors.double())[1].sum(1) for values, floors in parts]
     return {"revenue": float(torch.cat(earned).mean())}

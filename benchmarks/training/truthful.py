@@ -1,10 +1,8 @@
 """The truthful family's revenue, from default settings, on the exported bundle.
 
 python -m benchmarks.training.truthful revenue | simple | sparse
-python -m benchmarks.training.truthful paper TARGETS.csv
 """
 
-import csv
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -45,9 +43,7 @@ def _against(spec: Row, target: float, auctions: int = 200_000) -> Row:
         "±": round(audit.revenue.error, 4),
         "target": target,
     }
-    if audit.rule_pca:
-        row["PCA"] = round(100 * audit.rule_pca.value, 2)
-    return row | {"met": passed and row["revenue"] >= target and row.get("PCA", 100) >= 99}
+    return row | {"met": passed and row["revenue"] >= target}
 
 
 @main.command()
@@ -100,28 +96,6 @@ def simple(jobs: int, only: str) -> None:
     }
     cases = {name: partial(_beside_simple, spec) for name, spec in specs.items()}
     print_rows(measure("simple", cases, jobs, only))
-
-
-@main.command()
-@click.argument("targets", type=click.Path(exists=True, path_type=Path))
-@jobs_option
-@only_option
-def paper(targets: Path, jobs: int, only: str) -> None:
-    """The paper's settings, from 5,000 simulated labels."""
-    cases = {}
-    for row in csv.DictReader(targets.read_text().splitlines()):
-        bidders, slots, scale = (
-            int(row[key]) for key in ("bidders", "slots", "first_bidder_scale")
-        )
-        preference = {"rule": row["rule"], "noise": row["noise"]}
-        spec = spec_of(bidders, slots, row["demand"], preference=preference)
-        name = f"{row['source']}: {bidders}x{slots} {row['demand']} {row['rule']}"
-        if scale > 1:
-            spec["auction"]["bidders"] = ["first", "second"]
-            spec["values"]["uniform"] = [[0, scale], [0, 1]]
-            name += f" {scale}:1"
-        cases[name] = partial(_against, spec, float(row["truthful_revenue_min"]))
-    print_rows(measure("paper-truthful", cases, jobs, only))
 
 
 def _beside_known(bidders: int, slots: int, rule: str) -> Row:

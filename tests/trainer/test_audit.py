@@ -40,6 +40,24 @@ def test_the_search_finds_most_of_first_prices_regret_at_ten_slots():
     assert 0.9 < found / np.abs(values[:, 0] - values[:, 1]).sum() <= 1
 
 
+def test_regret_in_range_leaves_out_bids_under_the_range():
+    spec = make_spec(bidders=1, slots=["a"], values={"uniform": [2, 3]})
+    learner = random_learner(spec)
+    learner.mechanism = lambda: lambda bids, floors: ((bids >= 0).to(bids), bids[..., 0].relu())
+    learner.adversary = lambda: None
+    audit = audit_afresh(random_bundle(spec, scorer=False, learner=learner), 1000, 500, seed=0)
+    # A lone bidder who pays its bid would bid 0, or within the range 2.
+    assert audit.regret.mean.value == pytest.approx(2.5, abs=0.05)
+    assert audit.regret.in_range.value == pytest.approx(audit.regret.mean.value - 2, abs=1e-3)
+
+
+def test_regretnet_does_not_escape_a_budget_by_selling_nothing():
+    spec = make_spec(training={"effort": 0.3, "regret_budget": 1e-9})
+    learner = RegretNetLearner(spec, SimulatedMarket(spec, torch.device("cpu")), fair=False)
+    stages = [learner.learn(Stage(number, 4, None), lambda part: None) for number in range(4)]
+    assert min(stage.revenue for stage in stages) > 0.3
+
+
 def test_the_audit_finds_none_in_second_price():
     audit = audit_afresh(sealed_bid(first_price=False, slots=2), 20_000, 500, seed=0)
     assert audit.regret.worst == 0

@@ -1,7 +1,9 @@
+import json
+
 import pytest
 import torch
 
-from pn_core.models import Models
+from pn_trainer.steps import run_steps
 from tests.support.trainer import SPEC, pn_trainer
 
 HAS_GPU = torch.cuda.is_available()
@@ -13,9 +15,23 @@ def test_a_bundle_trained_on_a_gpu_passes_its_gates(tmp_path, family):
     spec = f'family = "{family}"' + SPEC.replace("effort = 0.2", '[preference]\nrule = "tvf"')
     (tmp_path / "spec.toml").write_text(spec)
     pn_trainer(tmp_path, "train", "spec.toml", "--device", "cuda")
-    audit = Models(tmp_path / "models").manifest("feed").audit
-    assert audit.rule_pca.value >= 0.99
-    assert audit.revenue.value > 0.83
+    audit = json.loads(pn_trainer(tmp_path, "evaluate", "feed", "--json"))
+    assert audit["rule_pca"]["value"] >= 0.99
+    assert audit["revenue"]["value"] > (0.83 if family == "truthful" else 0.87)
+    assert audit["regret"]["mean"]["value"] < 0.0035
+
+
+@pytest.mark.skipif(not HAS_GPU, reason="torch finds no GPU")
+def test_replays_read_each_row_and_draw_new_numbers():
+    schedule = torch.arange(10, device="cuda").unsqueeze(1)
+    drawn = torch.zeros(10, device="cuda")
+
+    def step(row):
+        drawn.index_add_(0, row, 1 + torch.rand(1, device="cuda"))
+
+    run_steps(step, schedule, lambda part: None)
+    assert len(drawn.unique()) == 10
+    assert 1 <= drawn.min() <= drawn.max() <= 2
 
 
 @pytest.mark.skipif(HAS_GPU, reason="there is a GPU")

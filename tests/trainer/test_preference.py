@@ -7,7 +7,8 @@ from pn_trainer.market import SimulatedMarket
 from pn_trainer.preference import simulated
 from pn_trainer.preference.fitting import fit_scorer
 from pn_trainer.preference.pool import build_pool, varied
-from pn_trainer.preference.rules import Rule, Rules, tvf
+from pn_trainer.preference.rules import Rule, Rules
+from pn_trainer.rules.tvf import tvf
 from tests.support.bundles import make_spec, random_plans
 
 SPEC = make_spec()
@@ -111,6 +112,17 @@ def test_random_labellers_are_left_out_but_not_those_who_disagree():
     answers = np.where(labeller == 2, ~answers, answers)
     fit = fit_scorer(labels_of(asked, answers, labeller=labeller), SPEC.auction, 0.75)
     assert set(labeller[fit.careless]) == {0, 1}
+
+
+@pytest.mark.parametrize("split", [False, True])
+def test_training_aims_for_what_everybody_accepts_where_labellers_split(split):
+    asked, fresh = allocations(4000), allocations(20_000)
+    mixture = {"tvf": 3, "quota": 1} if split else "tvf"
+    fit = fit_scorer(labels_of(asked, simulate(asked, rule=mixture)), SPEC.auction, 0.75)
+    assert (fit.scorer.unanimous_logit > 0) == split
+    safe = fresh[fit.scorer.margin(fresh, torch.ones_like(fresh)) >= 1]
+    assert len(safe) > 1000
+    assert simulate(safe, rule=mixture).mean() > 0.99
 
 
 def test_coin_flips_teach_nothing():

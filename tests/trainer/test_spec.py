@@ -55,6 +55,8 @@ def test_a_log_is_found_beside_the_spec(tmp_path):
         ("bidders = 2", 'bidders = 2\nsupply = [0.5, 0.5]\ndemand = "unit"', "additive"),
         ("[values]", "[preference]\nexplicit = true\n[values]", "needs a rule"),
         ("[values]", '[preference]\nrule = "tfv"\n[values]', "'tvf', 'entropy' or 'quota'"),
+        ("[values]", '[training]\nrecipe = "paper"\n[values]', 'needs family = "regretnet"'),
+        ("[values]", "[training]\npreference_multipliers = true\n[values]", 'recipe = "paper"'),
         ("name =", "name", "not valid TOML"),
     ],
 )

@@ -4,11 +4,8 @@ import torch
 from torch import Tensor
 
 from pn_trainer.learner import Mechanism, revenues
-from pn_trainer.market import Auctions, Market
+from pn_trainer.market import JUST_UNDER, Auctions, Market
 from pn_trainer.truthful.design import Design, Shape
-
-_JUST_UNDER = 1 - 1e-6
-"""A reserve found at a bid must still let that bid win after rounding."""
 
 
 def by_slot(market: Market, reserves: Tensor) -> Shape:
@@ -40,7 +37,7 @@ def tuned_reserves(market: Market) -> Tensor:
         torch.searchsorted(each.contiguous(), reserves) for each in (price, top)
     )
     earned = price_from.gather(1, under_price) + reserves * (under_price - under_top)
-    return (reserves.gather(1, earned.argmax(1, keepdim=True))[:, 0] * _JUST_UNDER).float()
+    return (reserves.gather(1, earned.argmax(1, keepdim=True))[:, 0] * JUST_UNDER).float()
 
 
 def _common_vcg_reserve(market: Market) -> Tensor:
@@ -56,7 +53,7 @@ def _common_vcg_reserve(market: Market) -> Tensor:
         best = max(torch.linspace(low, high, 9), key=earned)
         step = (high - low) / 8
         low, high = max(0.0, float(best) - step), float(best) + step
-    return best * _JUST_UNDER
+    return best * JUST_UNDER
 
 
 @torch.no_grad()

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 version_option = option("--version", help="A version other than the current one.")
 
 
-@click.group(commands=[canary, shadow, replay, reproduce, sweep])
+@click.group(commands=[canary, shadow, replay, reproduce, sweep], context_settings=commands.HELP)
+@click.version_option(package_name="preferencenet")
 def cli() -> None:
     """Train, audit and roll out auction mechanisms.
 

@@ -15,6 +15,8 @@ from pn_core.arrays import NO_BID
 from pn_core.manifest import Conditions
 from pn_core.spec import Spec
 
+JUST_UNDER = 1 - 1e-6
+"""A reserve placed at a bid must still let that bid win after rounding."""
 TOP_QUANTILE = 0.999
 """Where the trained range ends, for values that have no upper bound."""
 

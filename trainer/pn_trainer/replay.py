@@ -1,4 +1,4 @@
-"""pn-trainer replay, and with it the other commands that look after a running server."""
+"""pn-trainer replay: reproducing logged auctions, and explaining a charge."""
 
 from __future__ import annotations
 

@@ -24,13 +24,13 @@ from pn_core.models import Models
 from pn_core.spec import Spec
 from pn_trainer.audit import AUCTIONS, Audited, audit_bundle, searched_auctions
 from pn_trainer.checkpoint import Checkpoint, contiguous
-from pn_trainer.families import recipe_of
 from pn_trainer.gates import failed_gates, regret_budget
 from pn_trainer.graphs import export_graphs
 from pn_trainer.learner import Progress, Stage
 from pn_trainer.logged_market import open_market
 from pn_trainer.preference.evidence import Evidence
 from pn_trainer.preference.pool import build_pool
+from pn_trainer.recipes import recipe_of
 from pn_trainer.record import RECORD, Record, StageRecord, calibration
 from pn_trainer.tensors import seed
 

@@ -16,6 +16,7 @@ from pydantic import BaseModel
 from rich.progress import Progress
 
 from pn_common.errors import InvalidInputError, PreferenceNetError
+from pn_common.processes import end_with_parent
 from pn_core.bundle import Bundle
 from pn_core.manifest import Audit, Manifest
 from pn_core.models import Models
@@ -61,7 +62,10 @@ class Lab:
         errors = []
         with self._alone(), progress_bars() as bars:
             saved = self.results()
-            due = {key: title for title, key in keys.items() if key not in saved}
+            due: dict[str, str] = {}
+            for title, key in keys.items():
+                if key not in saved:
+                    due.setdefault(key, title)
             total = len(set(keys.values()))
             task = bars.add_task("Trials", total=total, completed=total - len(due))
             with self._executor(len(due)) as executor:
@@ -125,7 +129,7 @@ class Lab:
             return
         jobs = max(1, min(self.jobs, trials))
         spawn = multiprocessing.get_context("spawn")
-        pool = ProcessPoolExecutor(jobs, spawn, training.share_cores, (jobs,))
+        pool = ProcessPoolExecutor(jobs, spawn, _start_local_worker, (jobs,))
         try:
             yield pool
         finally:
@@ -133,6 +137,11 @@ class Lab:
             for process in multiprocessing.active_children():
                 process.terminate()
             pool.shutdown(cancel_futures=True)
+
+
+def _start_local_worker(jobs: int) -> None:
+    end_with_parent()
+    training.share_cores(jobs)
 
 
 @dataclass(frozen=True)

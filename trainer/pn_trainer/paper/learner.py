@@ -18,7 +18,6 @@ from pn_trainer.regretnet.misreports import Liars
 from pn_trainer.regretnet.network import RegretNet
 from pn_trainer.steps import Adam, Moments, run_steps
 
-STAGES = 40
 BATCH = 2048
 RATE = 1e-3
 BETAS = (0.9, 0.999)
@@ -30,14 +29,14 @@ _MULTIPLIER_EVERY, _RHO_EVERY = 25, 2500
 
 
 class PaperLearner(NetworkLearner):
-    stages, repairs, threaded = STAGES, 0, True
+    stages, repairs, threaded = 40, 0, True
     taken: Tensor
     multipliers: Tensor
     """On each seat's regret, and last on the preference."""
 
     def __init__(self, spec: Spec, market: Market, *, fair: bool) -> None:
         super().__init__(spec, market, fair=fair)
-        self.network = RegretNet(market, Perceptron)
+        self.network = RegretNet(market, Perceptron, reserve=False)
         self.moments = Moments(self.network.parameters())
         self.register_buffer("taken", torch.zeros(()))
         self.register_buffer("multipliers", torch.tensor([5.0] * market.auction.seats + [1.0]))

@@ -1,58 +1,16 @@
-"""The fairness rules of Peri et al. (2021), which simulated labellers follow.
+"""A spec's rules, with their thresholds for its auction.
 
 A rule gives answers and reports a PCA. Only `explicit = true` trains on one.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from pn_core.spec import AuctionSpec, PreferenceSpec
+from pn_trainer.rules import definition
 
-_LEAST_SHARE = 1e-8
-_SAFE_SLACK = 0.03
-
-
-def tvf(allocation: Tensor, eligible: Tensor) -> Tensor:
-    """Total variation fairness: the sum over bidders and ordered slot pairs of the share gap."""
-    return (allocation.unsqueeze(3) - allocation.unsqueeze(2)).abs().sum((1, 2, 3))
-
-
-def entropy(allocation: Tensor, eligible: Tensor) -> Tensor:
-    """The sum over bidders of the entropy of each one's row, scaled to sum to 1."""
-    shares = allocation.clamp(min=_LEAST_SHARE)
-    rows = shares / shares.sum(2, keepdim=True)
-    return -((rows * rows.log()).sum(2) * eligible.amax(2)).sum(1)
-
-
-def quota(allocation: Tensor, eligible: Tensor) -> Tensor:
-    """The smallest share that an eligible bidder has of a slot's sold part.
-
-    Where fewer bidders are eligible for a slot than have seats, its shares are scaled down by
-    that ratio, so that one threshold asks for the same part of an even split everywhere.
-    """
-    shares = allocation.clamp(min=_LEAST_SHARE) * eligible
-    parts = shares / shares.sum(1, keepdim=True).clamp(min=_LEAST_SHARE)
-    of_even_split = parts * eligible.sum(1, keepdim=True) + (1 - eligible)
-    return of_even_split.flatten(1).amin(1) / allocation.shape[1]
-
-
-@dataclass(frozen=True)
-class _Definition:
-    score: Callable[[Tensor, Tensor], Tensor]
-    better: int
-    """1 where higher scores are fairer, -1 where lower ones are."""
-    threshold: Callable[[Tensor, int], float]
-    """From the scores of the reference allocations, and the number of seats."""
-
-
-RULES = {
-    "tvf": _Definition(tvf, -1, lambda scores, seats: float(scores.quantile(0.25))),
-    "entropy": _Definition(entropy, 1, lambda scores, seats: float(scores.quantile(0.75))),
-    "quota": _Definition(quota, 1, lambda scores, seats: 0.4 / seats),
-}
+SAFE_SLACK = 0.03
 
 
 def reference_allocations(
@@ -76,15 +34,15 @@ class Rule(nn.Module):
         self, name: str, auction: AuctionSpec, band: tuple[float, float] | None = None
     ) -> None:
         super().__init__()
-        self._definition, self._band = RULES[name], band
+        self._definition, self._band = definition(name), band
         thresholds, deviations = [], []
         for bidders in range(1, auction.seats + 1):
             count = min(100_000, 2**20 // (bidders * len(auction.slots) ** 2) + 500)
             generator = torch.Generator().manual_seed(0)
             reference = reference_allocations(bidders, auction, count, generator)
-            scores = self._definition.score(reference, torch.ones_like(reference))
-            if name == "quota":
-                scores = scores * bidders / auction.seats
+            empty_seats = (0, 0, 0, auction.seats - bidders)
+            seated = (pad(each, empty_seats) for each in (reference, torch.ones_like(reference)))
+            scores = self._definition.score(*seated)
             thresholds.append(self._definition.threshold(scores, auction.seats))
             deviations.append(float(scores.std()))
         self.register_buffer("thresholds", torch.tensor(thresholds[:1] + thresholds))
@@ -136,7 +94,7 @@ class Rules(nn.Module):
     def margin(self, allocation: Tensor, eligible: Tensor) -> Tensor:
         slack = self.slacks(allocation, eligible).amin(1)
         # Where a rule cannot tell allocations apart, all of them pass with no slack.
-        return (slack / _SAFE_SLACK).masked_fill(slack == 0, 1)
+        return (slack / SAFE_SLACK).masked_fill(slack == 0, 1)
 
     def score(self, allocation: Tensor, eligible: Tensor) -> Tensor:
         return torch.sigmoid(2 * self.margin(allocation, eligible))

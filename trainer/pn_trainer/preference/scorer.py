@@ -10,6 +10,7 @@ from pn_trainer.preference.features import describe
 
 MEMBERS = 5
 _WIDTH = 12
+_NOISY = 0.05
 
 
 class Scorer(nn.Module):
@@ -101,4 +102,9 @@ class Scorer(nn.Module):
         # A sharp scorer is sure right up to its pass mark, which finite labels place only so
         # finely. Judging nudged shares keeps a mechanism that far back from it.
         nudged = allocation * (1 + self.blur * (2 * torch.rand_like(allocation) - 1))
-        return (self.logits(nudged, eligible).amin(1) - self.unanimous_logit) / self.safe_logit
+        logits = self.logits(nudged, eligible) - self.unanimous_logit
+        margin = logits.amin(1) / self.safe_logit
+        # Noisy answers leave doubt even about selling nothing. No search has picked that out for
+        # its score, so there the members' mean is trusted.
+        trusted = (allocation.flatten(1).amax(1) == 0) & (self.flip_rate > _NOISY)
+        return margin.masked_fill(trusted & (logits.mean(1) > 0), 1)

@@ -21,7 +21,8 @@ from pn_trainer.steps import Adam, run_steps
 
 _LONGER_SEARCH = (1, 2, 1, 1, 0.5, 0.5, 0.25, 0.25, 0.1, 0.1)
 """The size of the steps in each of its rounds."""
-_RATE = 6e-3
+_RATE = 9e-3
+_REMEMBERED_LIES = 8
 _LOOSEST_GATES = 10.0
 _LOOSEST_REGRET = 0.025
 """A share of revenue. Much more would allow a first-price auction."""
@@ -71,6 +72,9 @@ class RegretNetLearner(NetworkLearner):
     """Of the steps that a liar tries along its gradient."""
     blindness: Tensor
     """How many times more regret there is than a training step finds."""
+    peak_revenue: Tensor
+    best_lies: Tensor
+    """Of the last step, for the next to imitate. So a lie improves over many steps' searches."""
 
     def __init__(self, spec: Spec, market: Market, *, fair: bool) -> None:
         super().__init__(spec, market, fair=fair)
@@ -78,7 +82,12 @@ class RegretNetLearner(NetworkLearner):
         self.register_buffer("prices", torch.tensor([-3.0, 0.0]))
         self.register_buffer("step_sizes", torch.tensor([[0.0], [0.03], [0.12]]) * market.spread)
         self.register_buffer("blindness", torch.tensor(1.2))
-        self.caution[0] = 0.85
+        self.register_buffer("peak_revenue", torch.tensor(market.mean))
+        self.register_buffer("best_lies", market.sample(_REMEMBERED_LIES).values[:, 0].clone())
+        # The more slots, above all under unit demand, the more even the longer search misses.
+        slots = len(spec.auction.slots)
+        choices = slots + 2 * max(0, slots - 4) * self.network.unit_demand
+        self.caution[0] = 0.96 / (1 + 0.05 * choices)
 
     def learn(self, stage: Stage, advance: Callable[[float], None]) -> Progress:
         steps = max(2, round(min(250 + 70 * self.market.cells, 800) * self.spec.training.effort))
@@ -88,7 +97,7 @@ class RegretNetLearner(NetworkLearner):
         def settings(step: int) -> tuple[float, float]:
             progress = stage.progress(step, steps)
             pace = min(1, (step + 1) / 20) * (0.005 + (1 + math.cos(math.pi * progress)) / 2)
-            return pace, max(0, 1 - progress / 0.7)
+            return pace, max(0, 1 - progress / 0.6)
 
         def step(row: Tensor) -> None:
             liars = Liars.at_random(self.market.sample(batch), self.market)
@@ -109,8 +118,9 @@ class RegretNetLearner(NetworkLearner):
         """The best misreport found for each liar. It also leaves the adversary's gradients."""
         self.network.requires_grad_(False)
         guesses = self.guesser(*liars.auctions)[liars.rows, liars.seat]
-        tried, found, reached = liars.search(self.network, guesses.detach(), self.step_sizes)
-        self._teach_adversary(liars, guesses, tried, found, reached)
+        hints = torch.cat([guesses.detach(), liars.imitating(self.best_lies)], 1)
+        tried, found, reached = liars.search(self.network, hints, self.step_sizes)
+        self._teach_adversary(liars, guesses, tried[:, : guesses.shape[1]], found, reached)
         self.network.requires_grad_(True)
         return found
 
@@ -121,7 +131,8 @@ class RegretNetLearner(NetworkLearner):
         honest = liars.utility(self.network, liars.values)[:, 0]
         found, gains = self.guesser(*liars.auctions)[liars.rows, liars.seat], []
         for shrink in _LONGER_SEARCH:
-            _, found, reached = liars.search(self.network, found, shrink * self.step_sizes)
+            hints = torch.cat([found, liars.imitating(self.best_lies)], 1)
+            _, found, reached = liars.search(self.network, hints, shrink * self.step_sizes)
             gains.append((reached - honest).relu().mean())
         self.blindness.lerp_((gains[-1] / gains[0].clamp(min=1e-12)).clamp(1, 3), 0.7)
         self.requires_grad_(True)
@@ -131,7 +142,7 @@ class RegretNetLearner(NetworkLearner):
     ) -> None:
         """The guess nearest to the best misreport moves towards it, the more the more it missed."""
         missed = (reached - utilities.amax(1)).relu()
-        target = torch.maximum(found, liars.floors).where(liars.values >= 0, found)
+        target = torch.maximum(found, liars.least).where(liars.values >= 0, found)
         distance = ((guesses - target).square().sum(2) + 1e-6).sqrt()
         weight = (missed / missed.mean().clamp(min=1e-12)).sqrt()
         torch.autograd.backward((weight * (distance.amin(1) + 0.01 * distance.mean(1))).mean())
@@ -159,6 +170,9 @@ class RegretNetLearner(NetworkLearner):
         torch.autograd.backward(loss)
         with torch.no_grad():
             self.note(revenue, regret, failures)
+            self.best_lies.copy_(
+                liars.patterns(reports)[gains[:, 0].topk(_REMEMBERED_LIES).indices]
+            )
             self._reprice(_LOOSEST_GATES**early)
 
     def _reprice(self, looseness: Tensor) -> None:
@@ -167,8 +181,11 @@ class RegretNetLearner(NetworkLearner):
         budget = (budget * looseness).clamp(max=budget.clamp(min=_LOOSEST_REGRET * revenue))
         ratios = torch.stack([failures / (self.failure_target * looseness), regret / budget])
         self.prices.add_(ratios.clamp(0.3, 3).log(), alpha=0.01).clamp_(-4, 5)
-        # At any higher price it would pay to sell nothing, and no gradient leads back from there.
-        self.prices[1].clamp_(max=(0.7 * revenue.clamp(min=1e-6) / regret).log())
+        # At a higher price it would pay to sell nothing, and no gradient leads back from there.
+        # The cap falls with the square of revenue, so that a slide towards nothing stops itself.
+        torch.maximum(self.peak_revenue, revenue, out=self.peak_revenue)
+        cap = 0.7 * revenue.square() / (self.peak_revenue * regret.clamp(min=1e-12))
+        self.prices[1].clamp_(max=cap.log())
 
 
 def _saturation(logits: Tensor, early: Tensor) -> Tensor:
@@ -179,3 +196,6 @@ def _saturation(logits: Tensor, early: Tensor) -> Tensor:
     charges = (logits[0].mean(1).abs() - 3).relu().square().mean()
     shares = (logits[1:].abs() - 4).relu().square().mean()
     return 0.01 * early * charges + 0.003 * early**4 * shares
+
+
+LEARNER = RegretNetLearner

@@ -18,6 +18,8 @@ class Liars:
         self.rows = torch.arange(len(seat), device=market.device)
         self.values = auctions.values[self.rows, self.seat].unsqueeze(1)
         self.floors = auctions.floors.unsqueeze(1)
+        self.least = torch.maximum(self.floors, self.value_range[0])
+        """The lowest bid that our network takes."""
         seats = torch.arange(market.auction.seats, device=market.device)
         self._own = self.seat.view(-1, 1, 1, 1) == seats.unsqueeze(1)
 
@@ -52,22 +54,46 @@ class Liars:
         return self.utility_of(*mechanism(*self.profiles(reports)))
 
     def random_reports(self) -> Tensor:
-        """Anywhere from 0 up, in range, shaded, at a corner, one slot moved, one slot withdrawn."""
-        values, floors = torch.maximum(self.values, self.floors), self.floors
-        low, high = self.value_range
-        chances = torch.rand(4, *values.shape, device=values.device)
+        """Anywhere, shaded, at a corner, one slot moved or withdrawn, and two levels."""
+        values, floors = torch.maximum(self.values, self.least), self.least
+        high = self.value_range[1]
+        chances = torch.rand(3, *values.shape, device=values.device)
         anywhere = torch.lerp(floors, torch.maximum(high, floors), chances[0])
         corner = floors.where(chances[1] < 0.3, high.where(chances[1] > 0.7, values))
         one_slot = chances[2] == chances[2].amax(2, keepdim=True)
         reports = [
             anywhere,
-            torch.lerp(low, high, chances[3]),
-            torch.lerp(floors, values, 1.2 * chances[3][..., :1]),
+            torch.lerp(floors, values, 1.2 * torch.rand_like(high)),
             corner,
             anywhere.where(one_slot, values),
             values.masked_fill(one_slot | (chances[1] < 0.1), NO_BID),
+            self._two_levels(values),
         ]
         return torch.cat(reports, 1).where(self.values >= 0, NO_BID)
+
+    def _two_levels(self, values: Tensor) -> Tensor:
+        """About even on some favourite slots, and the least or nothing on the rest."""
+        low, high = self.value_range
+        bar, evenness, rise, withdrawn = torch.rand(4, *low.shape, device=values.device)
+        liking = values + 0.6 * (high - low) * torch.rand_like(values)
+        favourite = liking >= torch.lerp(*liking.aminmax(dim=2, keepdim=True), bar)
+        evened = torch.lerp(values, values.mean(2, keepdim=True), evenness)
+        raised = (evened + (high - low) * (rise * (0.4 + bar) - 0.3)).clamp(max=high)
+        rest = self.least.masked_fill(withdrawn < 0.3, NO_BID)
+        return torch.maximum(raised, self.least).where(favourite, rest)
+
+    def patterns(self, reports: Tensor) -> Tensor:
+        """[auctions, slots]: each one's report, from its least to its most valued slot."""
+        return reports.gather(2, self.values.argsort(2))[:, 0]
+
+    def imitating(self, patterns: Tensor) -> Tensor:
+        """Two of other liars' patterns for each: one as it is, one at the level of its values."""
+        picks = torch.randint(len(patterns), (len(self.rows), 2), device=patterns.device)
+        ranks = self.values.argsort(2).argsort(2).expand(-1, 2, -1)
+        reports = patterns[picks].gather(2, ranks)
+        shift = (self.values.relu() - reports.relu()).mean(2, keepdim=True)
+        shift[:, 0] = 0
+        return self.moved(reports, shift).where(self.values >= 0, NO_BID)
 
     def search(
         self, mechanism: Mechanism, hints: Tensor, step_sizes: Tensor
@@ -90,7 +116,7 @@ class Liars:
 
     def moved(self, reports: Tensor, by: Tensor) -> Tensor:
         """Reports after a step, which neither withdraws a bid nor adds one."""
-        return torch.maximum(reports + by, self.floors).where(reports >= self.floors, NO_BID)
+        return torch.maximum(reports + by, self.least).where(reports >= self.least, NO_BID)
 
     def best(self, reports: Tensor, utilities: Tensor) -> Tensor:
         return reports[self.rows, utilities.argmax(1)].unsqueeze(1)

@@ -145,3 +145,6 @@ class TruthfulLearner(Learner):
         too_much_regret = (regret - 1.3 * self.regret_target(revenue)).relu()
         discount = (1 - failures) / (1 + 20 * too_unfair)
         return result.revenues * discount - 20 * too_much_regret
+
+
+LEARNER = TruthfulLearner

@@ -37,6 +37,9 @@ def _additive(market: Market, with_preference: bool) -> Iterator[Shape]:
             yield _entry_fees(torch.tensor(tariffs), market)
     if not with_preference:
         return
+    if slots > 2:
+        lots = torch.cat([0.9 * whole, 0.1 * torch.eye(slots).unsqueeze(0)], 1)
+        yield _priced("a part by slot, the rest as one lot", lots, market)
     on_sale = _subsets(slots).float() if slots <= 4 else torch.ones(1, slots)
     yield _shared("a share for all, the rest by slot", on_sale.diag_embed(), market, by_slot=True)
     if slots > 1:
