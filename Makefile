@@ -3,11 +3,12 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 STUBS_OUT ?= proto
+FUZZ_SECONDS ?= 120
 
-.PHONY: help setup demo test lint stubs pins
+.PHONY: help setup demo test fuzz check-gpu lint stubs pins
 
 help: ## List the targets
-	@sed -n 's/^\([a-z]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 14
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 16
 
 setup: $(INSTALLED) ## Create .venv from the pinned versions
 
@@ -22,6 +23,14 @@ demo: $(INSTALLED) ## Train both families, serve them, and run the same bids on 
 
 test: $(INSTALLED) ## Run the tests
 	$(BIN)/pytest -n auto -rs
+
+fuzz: $(INSTALLED) ## Feed each reader damaged input for FUZZ_SECONDS, in 4 GB of memory
+	ulimit -v 4000000; FUZZ_SECONDS=$(FUZZ_SECONDS) $(BIN)/pytest -n auto -rP tests/test_fuzz.py
+
+check-gpu: $(INSTALLED) ## On a GPU: name the card, run the tests, and time training
+	$(BIN)/python -c 'import torch; print(torch.cuda.get_device_name())'
+	$(BIN)/pytest -n 4 -rs
+	$(BIN)/python -m benchmarks.training.speed --device cuda
 
 lint: $(INSTALLED) ## Check style, types and import directions
 	$(BIN)/ruff check

@@ -39,7 +39,7 @@ def write_file(path, questions, count, first_labeller, *, with_question_ids):
                     f"p{labeller}",
                     q.id * with_question_ids,
                     *q.a.shares,
-                    random.choice(["fair", "unfair"]),
+                    "fair" if max(q.a.shares) < 0.7 else "unfair",
                 ]
                 for q in random.sample(questions, ANSWERS_EACH)
             )
