@@ -136,7 +136,7 @@ class Seater:
             if not bidder_id or (self._named and bidder_id not in self._named):
                 rejected += _reject(bid, tuple(prices), RejectionReason.UNKNOWN_BIDDER)
                 continue
-            values = [prices.get(slot, NO_BID) for slot in slots]
+            values = [*map(prices.get, slots, self._no_bids)]
             lowest = min(values)
             if lowest >= top_floor and len(prices) == len(slots):  # The usual bid: nothing to drop.
                 entrants.append(_Entrant(bid, values, slots, lowest, max(values)))

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
+from rich.console import Console
 from rich.progress import Progress
 
 from pn_common.errors import InvalidInputError, PreferenceNetError
@@ -162,8 +163,9 @@ class _Trial:
             models = Models(self.scratch or Path(temporary))
             resumed = any(models.root.glob("*/.checkpoint-*.safetensors"))
             device, started_s = training.choose_device(self.device), time.perf_counter()
+            quiet = Progress(disable=True, console=Console(stderr=True))
             bundle = training.train(
-                self.spec, models, self.labels_url, device, Progress(disable=True), in_range=True
+                self.spec, models, self.labels_url, device, quiet, in_range=True
             )
             seconds = None if resumed else time.perf_counter() - started_s
         return bundle.manifest, dict(bundle.files), seconds

@@ -32,10 +32,13 @@ def aim_past_disagreement(scorer: Scorer, lowest: Tensor, votes: Tensor) -> None
     if len(accepted) < 5 * _FEWEST_UNANIMOUS:
         return
     safest = accepted[: len(accepted) // 5]
-    slips = 2 * safest[:, 1].sum() / safest.sum() + 0.04
+    slips = 2 * (safest[:, 1].sum() + 1) / safest.sum() + 0.035
     # From the safest question down: the votes against, beyond those that slips explain.
     excess = (accepted[:, 1] - slips * accepted.sum(1)).cumsum(0)
     unanimous = int(excess.argmin())
-    if unanimous >= _FEWEST_UNANIMOUS and excess[-1] > 2 * (slips * accepted.sum()).sqrt():
+    contested = accepted[unanimous:].sum()
+    wide = contested > 0.1 * accepted.sum()
+    beyond_chance = excess[-1] - excess[unanimous] > 4 * (slips * contested).sqrt()
+    if unanimous >= _FEWEST_UNANIMOUS and wide and beyond_chance:
         scorer.unanimous_logit = lowest[unanimous].clone()
         scorer.safe_logit = (lowest[unanimous // 2] - lowest[unanimous]).clamp(0.02, _SAFE_LOGIT)
