@@ -72,6 +72,8 @@ class RegretNetLearner(NetworkLearner):
     """Of the steps that a liar tries along its gradient."""
     blindness: Tensor
     """How many times more regret there is than a training step finds."""
+    softened: Tensor
+    """1 once a stage has lost the preference. Shares are then kept from extremes throughout."""
     peak_revenue: Tensor
     best_lies: Tensor
     """Of the last step, for the next to imitate. So a lie improves over many steps' searches."""
@@ -82,6 +84,7 @@ class RegretNetLearner(NetworkLearner):
         self.register_buffer("prices", torch.tensor([-3.0, 0.0]))
         self.register_buffer("step_sizes", torch.tensor([[0.0], [0.03], [0.12]]) * market.spread)
         self.register_buffer("blindness", torch.tensor(1.2))
+        self.register_buffer("softened", torch.tensor(0.0))
         self.register_buffer("peak_revenue", torch.tensor(market.mean))
         self.register_buffer("best_lies", market.sample(_REMEMBERED_LIES).values[:, 0].clone())
         # The more slots, above all under unit demand, the more even the longer search misses.
@@ -90,6 +93,19 @@ class RegretNetLearner(NetworkLearner):
         self.caution[0] = 0.96 / (1 + 0.05 * choices)
 
     def learn(self, stage: Stage, advance: Callable[[float], None]) -> Progress:
+        before = copy.deepcopy(self.state_dict())
+        self._train(stage, advance)
+        lost = self.recent[2] > (10 * self.failure_target).clamp(min=0.03)
+        if lost and not self.softened:
+            # A share that has all but vanished gets no gradient from the preference, so the way
+            # back is to do the stage again, more warily.
+            self.load_state_dict(before)
+            self.softened.fill_(1)
+            self.prices[0].clamp_(min=0)
+            self._train(stage, lambda part: None)
+        return self.progress()
+
+    def _train(self, stage: Stage, advance: Callable[[float], None]) -> None:
         steps = max(2, round(min(250 + 70 * self.market.cells, 800) * self.spec.training.effort))
         batch = min(max(3072 // self.market.cells, 64), 192)
         optimizer = Adam([(list(self.parameters()), _RATE)], betas=(0.9, 0.98))
@@ -106,7 +122,6 @@ class RegretNetLearner(NetworkLearner):
 
         run_steps(step, self.prices.new_tensor([*map(settings, range(steps))]), advance)
         self._measure_blindness(4 * batch)
-        return self.progress()
 
     def weights(self) -> dict[str, Tensor]:
         return super().weights() | self.guesser.state_dict(prefix="adversary.")
@@ -160,7 +175,8 @@ class RegretNetLearner(NetworkLearner):
         revenue = revenues(self.market, auctions, *truthful).mean()
         unfairness_price, regret_price = self.prices.exp()
         usual = self.recent[0]
-        loss = regret_price * regret - revenue + usual * _saturation(logits[..., :count], early)
+        pull = _saturation(logits[..., :count], early, self.softened)
+        loss = regret_price * regret - revenue + usual * pull
         failures = torch.zeros_like(regret)
         if preference is not None:
             margin = preference.margin(truthful[0], auctions.eligible.float())
@@ -188,14 +204,14 @@ class RegretNetLearner(NetworkLearner):
         self.prices[1].clamp_(max=cap.log())
 
 
-def _saturation(logits: Tensor, early: Tensor) -> Tensor:
+def _saturation(logits: Tensor, early: Tensor, softened: Tensor) -> Tensor:
     """A pull on logits so extreme that they have next to no gradient of their own.
 
     Without it, training sticks at a first-price auction, or never again serves some bidder.
     """
     charges = (logits[0].mean(1).abs() - 3).relu().square().mean()
     shares = (logits[1:].abs() - 4).relu().square().mean()
-    return 0.01 * early * charges + 0.003 * early**4 * shares
+    return 0.01 * early * charges + 0.003 * torch.maximum(early**4, softened) * shares
 
 
 LEARNER = RegretNetLearner
