@@ -126,7 +126,7 @@ def overload(bundles: list[Bundle], seconds: float) -> None:
             growth_mb = memory_mb(server) - before_mb
             rate = f"{run.good / run.seconds:,.0f}/s"
             report(f"{name}: good answers at 3 times that", rate, _failures(run))
-            flat = growth_mb < 0.05 * before_mb
+            flat = abs(growth_mb) < 0.05 * before_mb
             report(f"{name}: memory, from {before_mb:.0f} MB", f"{growth_mb:+.1f} MB", "flat", flat)
             report(f"{name}: recovery", f"{recovery_s:.2f} s", "1 s", recovery_s < 1)
 

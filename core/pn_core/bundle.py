@@ -100,7 +100,7 @@ class Bundle:
     @cached_property
     def explorer(self) -> Graph:
         """Loaded on first use: only the thorough check and the audit need it."""
-        return Graph(self.files[EXPLORER])
+        return Graph(self.files[EXPLORER], fuse=True)
 
     @cached_property
     def pool(self) -> Pool:

@@ -53,11 +53,13 @@ def _cuda_obstacle() -> str | None:
     return None
 
 
-def _session(model: bytes, provider: str) -> onnxruntime.InferenceSession:
+def _session(model: bytes, provider: str, *, fuse: bool = False) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     # The graphs are small: a thread pool costs more CPU than it saves time.
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
+    if not fuse:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     settings = {"use_tf32": "0"} if provider == _CUDA else {}
     session = onnxruntime.InferenceSession(model, options, [(provider, settings)])
     if provider not in session.get_providers():  # It falls back to the CPU without raising.
@@ -79,8 +81,9 @@ def simplified(model: bytes) -> bytes:
 class Graph:
     """One ONNX graph, called with its inputs in order. Safe to call from several threads."""
 
-    def __init__(self, model: bytes) -> None:
-        self._sessions = [_session(model, provider) for provider in _providers]
+    def __init__(self, model: bytes, *, fuse: bool = False) -> None:
+        """`fuse` gains a few percent, but doubles the load, during which a server is held up."""
+        self._sessions = [_session(model, provider, fuse=fuse) for provider in _providers]
         self._inputs = [argument.name for argument in self._sessions[0].get_inputs()]
         self._fastest: dict[int, onnxruntime.InferenceSession] = {}
 

@@ -48,7 +48,7 @@ class Batcher:
         self._loop = asyncio.get_running_loop()
         self._jobs: deque[_Job] = deque()
         self._shadows: deque[Auction] = deque()
-        self.pacer = Pacer(transport, self._compute)
+        self.pacer = Pacer(transport, self._compute, lambda: bool(self._jobs))
         self._paused = False
 
     def submit(

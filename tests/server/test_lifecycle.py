@@ -16,8 +16,9 @@ import pytest
 
 from pn_common.errors import InvalidInputError
 from pn_core import runtime
+from pn_server.admission import Queue
 from pn_server.batcher import Auction, Batcher
-from pn_server.errors import ExpiredError
+from pn_server.errors import ExpiredError, OverloadedError
 from pn_server.recorder import Recorder
 from pn_server.tally import Tally
 from pn_server.transport import Transport
@@ -195,3 +196,14 @@ def test_the_queue_of_thorough_checks_is_bounded(server):
 def send_one_thorough(server):
     one = big_batch(1, regret_check=pb.REGRET_CHECK_THOROUGH)
     return server.auctions.BatchRunAuctions(one).responses[0]
+
+
+def test_calls_that_are_admitted_but_unread_count_against_a_long_queue():
+    waiting = Queue(100)
+    waiting.waiting = 60
+    waiting.expect(40)
+    with pytest.raises(OverloadedError):
+        waiting.expect(1)
+    # That call was cancelled, and so never admitted. It is forgotten once the queue is short.
+    waiting.waiting = 49
+    waiting.expect(1)

@@ -51,13 +51,6 @@ def test_regret_in_range_leaves_out_bids_under_the_range():
     assert audit.regret.in_range.value == pytest.approx(audit.regret.mean.value - 2, abs=1e-3)
 
 
-def test_regretnet_does_not_escape_a_budget_by_selling_nothing():
-    spec = make_spec(training={"effort": 0.3, "regret_budget": 1e-9})
-    learner = RegretNetLearner(spec, SimulatedMarket(spec, torch.device("cpu")), fair=False)
-    stages = [learner.learn(Stage(number, 4, None), lambda part: None) for number in range(4)]
-    assert min(stage.revenue for stage in stages) > 0.3
-
-
 def test_the_audit_finds_none_in_second_price():
     audit = audit_afresh(sealed_bid(first_price=False, slots=2), 20_000, 500, seed=0)
     assert audit.regret.worst == 0

@@ -1,0 +1,37 @@
+import torch
+
+from pn_trainer.learner import Stage
+from pn_trainer.market import SimulatedMarket
+from pn_trainer.regretnet.learner import RegretNetLearner
+from pn_trainer.regretnet.network import RegretNet
+from tests.support.bundles import make_spec
+
+
+def test_it_does_not_escape_a_budget_by_selling_nothing():
+    spec = make_spec(training={"effort": 0.3, "regret_budget": 1e-9})
+    learner = RegretNetLearner(spec, SimulatedMarket(spec, torch.device("cpu")), fair=False)
+    stages = [learner.learn(Stage(number, 4, None), lambda part: None) for number in range(4)]
+    assert min(stage.revenue for stage in stages) > 0.3
+
+
+def test_it_does_a_stage_again_if_it_loses_the_preference():
+    class Halves:
+        """It wants even shares, but gives no gradient on the first try."""
+
+        def margin(self, allocation, eligible):
+            gap = (allocation - allocation.mean(1, keepdim=True)).abs().amax((1, 2))
+            return 3 - 30 * (gap if learner.softened else gap.detach())
+
+    spec = make_spec(training={"effort": 0.4})
+    learner = RegretNetLearner(spec, SimulatedMarket(spec, torch.device("cpu")), fair=True)
+    assert learner.learn(Stage(0, 1, Halves()), lambda part: None).pca > 0.9
+    assert learner.softened
+
+
+def test_the_bottom_of_the_trained_range_is_a_reserve():
+    market = SimulatedMarket(make_spec(values={"uniform": [2, 4]}), torch.device("cpu"))
+    bids, floors = torch.tensor([[[0.5, 0.9], [0.49, 0.2]]]), torch.zeros(1, 2)
+    allocation, premiums = RegretNet(market)(bids, floors)
+    assert allocation[0, 0].all()
+    assert not allocation[0, 1].any()
+    assert 0.499 * allocation.sum() < premiums.sum() < (allocation * bids).sum()
