@@ -92,7 +92,7 @@ class Liars:
         ranks = self.values.argsort(2).argsort(2).expand(-1, 2, -1)
         reports = patterns[picks].gather(2, ranks)
         shift = (self.values.relu() - reports.relu()).mean(2, keepdim=True)
-        shift[:, 0] = 0
+        shift[:, 0].zero_()
         return self.moved(reports, shift).where(self.values >= 0, NO_BID)
 
     def search(
