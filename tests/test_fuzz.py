@@ -116,7 +116,7 @@ def mutated_message(message, rng):
             setattr(part, field.name, rng.choice(extremes))
 
     for _ in range(rng.randrange(12)):
-        with suppress(TypeError, ValueError):
+        with suppress(TypeError, ValueError, OverflowError):
             shake(message)
     content = message.SerializeToString()
     return mutated(content, rng) if rng.random() < 0.3 else content
@@ -203,3 +203,11 @@ def test_a_reader_survives(name, tmp_path):
         assert not SECONDS or time.process_time() < started_s + 2, f"seed {seed} is slow"
     print(f"{name}: {seed:,} inputs, {accepted:,} accepted")
     assert accepted
+
+
+@pytest.mark.parametrize("value", [b"[" * 2000, b"9" * 5000], ids=["deep", "long"])
+@pytest.mark.parametrize(("name", "start"), [("spec", b"name = "), ("manifest", b'{"spec": ')])
+def test_a_value_beyond_pythons_limits_is_refused(name, start, value, tmp_path):
+    (tmp_path / "input").write_bytes(start + value)
+    with pytest.raises(PreferenceNetError, match=r"not valid TOML|not a bundle's manifest"):
+        READERS[name][0](tmp_path / "input")

@@ -138,5 +138,5 @@ def read_manifest(folder: Path) -> Manifest:
         return Manifest.model_validate_json(content)
     except ValidationError as error:
         raise BrokenBundleError(f"{folder / MANIFEST}: {describe(error)}") from None
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise BrokenBundleError(f"{folder / MANIFEST} is not a bundle's manifest") from None

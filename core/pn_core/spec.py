@@ -289,10 +289,10 @@ def read_spec(path: Path) -> Spec:
     try:
         table = tomllib.loads(read_text(path), parse_float=Decimal)
         spec = Spec.model_validate(table)
-    except tomllib.TOMLDecodeError as error:
-        raise InvalidInputError(f"{path} is not valid TOML: {error}") from None
     except ValidationError as error:
         raise InvalidInputError(f"{path}: {describe(error)}") from None
+    except (ValueError, ArithmeticError, RecursionError) as error:
+        raise InvalidInputError(f"{path} is not valid TOML: {error}") from None
     if spec.values.log is None:
         return spec
     log = (path.parent / spec.values.log.expanduser()).resolve()
