@@ -284,10 +284,17 @@ class Spec(_Section):
         return self
 
 
+def _decimal(text: str) -> Decimal:
+    """Turning 1e99999999 into a whole number would take hours."""
+    number = Decimal(text)
+    _require(abs(number.adjusted()) < 100, f"the number {text[:30]} is out of range")
+    return number
+
+
 def read_spec(path: Path) -> Spec:
     """Read a TOML spec. A relative `values.log` is relative to the spec's folder."""
     try:
-        table = tomllib.loads(read_text(path), parse_float=Decimal)
+        table = tomllib.loads(read_text(path), parse_float=_decimal)
         spec = Spec.model_validate(table)
     except ValidationError as error:
         raise InvalidInputError(f"{path}: {describe(error)}") from None

@@ -57,6 +57,7 @@ def test_a_log_is_found_beside_the_spec(tmp_path):
         ("[values]", '[preference]\nrule = "tfv"\n[values]', "'tvf', 'entropy' or 'quota'"),
         ("[values]", '[training]\nrecipe = "paper"\n[values]', 'needs family = "regretnet"'),
         ("[values]", "[training]\npreference_multipliers = true\n[values]", 'recipe = "paper"'),
+        ("[values]", "[preference]\nlabels = 1e99999999\n[values]", "out of range"),
         ("name =", "name", "not valid TOML"),
     ],
 )
