@@ -1,9 +1,10 @@
 """Results and questions as they are printed. Names and ids are shown as text, never as markup."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
 
-from rich import box
+import click
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -16,9 +17,15 @@ _COLOURS = ("blue", "dark_orange", "green", "magenta", "cyan", "red")
 _BAR_CELLS = 40
 
 
-def plain(text: str, style: str = "") -> Text:
+def printable(text: str) -> str:
     """Text with its control characters spelled out."""
-    return Text("".join(c if c.isprintable() else ascii(c)[1:-1] for c in text), style)
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
 
 
 def money(micros: float) -> str:
@@ -35,59 +42,58 @@ def _print(*lines: Text | Table | str) -> None:
         console.print(line)
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]], *, words: int) -> Table:
-    """The first `words` columns are set left, and the numbers after them right."""
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for index, name in enumerate(header):
-        table.add_column(plain(name), justify="left" if index < words else "right", overflow="fold")
-    for row in rows:
-        table.add_row(*map(plain, row))
-    return table
+def _table(*rows: Sequence[str], words: int) -> list[str]:
+    """A header and rows. The first `words` columns are set left, and the numbers after them right.
+
+    Rich takes a millisecond for each table, and a file can hold many thousands of auctions.
+    """
+    columns = []
+    for index, column in enumerate(zip(*rows, strict=True)):
+        cells = [*map(printable, column)]
+        width = max(map(cell_len, cells))
+        align = str.ljust if index < words else str.rjust
+        columns.append([align(cell, width + len(cell) - cell_len(cell)) for cell in cells])
+    header, *lines = map("   ".join, zip(*columns, strict=True))
+    return [click.style(header, bold=True), "─" * cell_len(header), *lines, ""]
 
 
 def print_auction(
     result: pb.RunAuctionResponse, mechanism: pb.Mechanism, deliver_slot: str
 ) -> None:
     request = f"request {result.request_id}, " if result.request_id else ""
-    _print(
-        plain(f"{mechanism.name} {result.mechanism_version} ({request}seed {result.seed})", "bold"),
-        "",
+    title = f"{mechanism.name} {result.mechanism_version} ({request}seed {result.seed})"
+    lines, slots = [click.style(printable(title), bold=True), ""], mechanism.slots[:]
+    sales = {award.slot_id: (award.bidder_id, money(award.price_micros)) for award in result.awards}
+    lines += _table(
+        ["Slot", "Awarded to", f"Price ({result.currency})"],
+        *(
+            [slot, *sales.get(slot, ("(unsold)", ""))]
+            for slot in ([deliver_slot] if deliver_slot else slots)
+        ),
+        words=2,
     )
-    awards = {award.slot_id: award for award in result.awards}
-    rows = [
-        [slot, awards[slot].bidder_id, money(awards[slot].price_micros)]
-        if slot in awards
-        else [slot, "(unsold)", ""]
-        for slot in ([deliver_slot] if deliver_slot else mechanism.slots)
-    ]
-    _print(_table(["Slot", "Awarded to", f"Price ({result.currency})"], rows, words=2), "")
     if result.bidders:
-        rows = [
+        rows = (
             [
                 bidder.bidder_id,
-                *(percent(bidder.allocation.get(slot, 0)) for slot in mechanism.slots),
+                *(percent(bidder.allocation.get(slot, 0)) for slot in slots),
                 money(bidder.expected_payment_micros),
                 _regret(bidder),
             ]
             for bidder in result.bidders
-        ]
-        _print(
-            _table(["Bidder", *mechanism.slots, "Expected payment", "Regret"], rows, words=1), ""
         )
+        lines += _table(["Bidder", *slots, "Expected payment", "Regret"], *rows, words=1)
     if result.HasField("preference_score"):
         met = "met" if result.preference_met else "not met"
-        _print(f"Preference: {met} (score {result.preference_score:.2f})")
+        lines.append(f"Preference: {met} (score {result.preference_score:.2f})")
     for bid in result.rejected_bids:
         reason = pb.RejectionReason.Name(bid.reason).removeprefix("REJECTION_REASON_")
-        _print(
-            plain(
-                f"Rejected: {bid.bidder_id} on {bid.slot_id}: {reason.lower().replace('_', ' ')}",
-                "red",
-            )
-        )
+        line = f"Rejected: {bid.bidder_id} on {bid.slot_id}: {reason.lower().replace('_', ' ')}"
+        lines.append(click.style(printable(line), "red"))
     for warning in result.warnings:
         bidder = f"{warning.bidder_id}: " if warning.bidder_id else ""
-        _print(plain(f"Warning: {bidder}{warning.message}", "yellow"))
+        lines.append(click.style(printable(f"Warning: {bidder}{warning.message}"), "yellow"))
+    click.echo("\n".join(lines))
 
 
 def _regret(bidder: pb.BidderResult) -> str:

@@ -14,7 +14,7 @@ from pn_client import Client
 from pn_client._requests import auction_request
 from pn_client.bid_csv import read_bid_table
 from pn_client.bid_json import micros_of, read_bid_json
-from pn_client.display import plain, print_auction, print_mechanisms
+from pn_client.display import print_auction, print_mechanisms, printable
 from pn_common.errors import InvalidInputError
 from pn_common.tables import read_text
 from preferencenet.v1 import auction_pb2 as pb
@@ -57,7 +57,7 @@ def run_file(
             continue
         click.echo("\n" * bool(number), nl=False)
         if result.HasField("error"):
-            click.echo(plain(f"Auction {result.request_id or number + 1}: {result.error.message}"))
+            click.echo(printable(f"Auction {result.request_id or number + 1}: {result.error.message}"))
         else:
             mechanism = describe(request.mechanism, result.mechanism_version)
             print_auction(result, mechanism, request.deliver_slot)
