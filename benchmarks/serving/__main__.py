@@ -81,7 +81,7 @@ def cost_command(models: Path, short: bool, mlserver: Path) -> None:
 @short_option
 def latency(models: Path, short: bool) -> None:
     """A lone call, and p99 at half of capacity: alone, with reloads, and with thorough checks."""
-    stress.latency(load_bundles(models, "2x2"), 3 if short else 10)
+    stress.latency(load_bundles(models, "2x2"), 1 if short else 4)
 
 
 @benchmarks.command()

@@ -1,5 +1,6 @@
 """What the serving benchmarks share: bundles, traffic, a pinned server and a way to report."""
 
+import gc
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -63,6 +64,7 @@ def put_in_service(models: Models, bundle: Bundle) -> None:
 def serving(bundles: Iterable[Bundle], *options: object) -> Iterator[tuple[Server, Models]]:
     """pn-server on one core and a scratch models folder, with this process on the other core."""
     os.sched_setaffinity(0, {LOAD_CORE})
+    gc.freeze()  # A full collection in this process would count as the server's latency.
     with tempfile.TemporaryDirectory() as home:
         models = Models(Path(home, "models"))
         for bundle in bundles:

@@ -2,14 +2,17 @@
 
 import multiprocessing
 import os
+import signal
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import count, cycle
+from itertools import cycle, product
 from pathlib import Path
 
 import grpc
@@ -58,12 +61,21 @@ def _step_through(steps, chore: Callable[..., Iterator[None]], *arguments: objec
         steps.value += 1
 
 
+def _nothing() -> Iterator[None]:
+    yield
+    signal.pause()
+
+
 def _reloads(root: Path, name: str, other_version: str) -> Iterator[None]:
     models = Models(root)
-    for step in count():
+    while True:
         yield
-        time.sleep(RELOAD_EVERY_S)
-        models.rollback(name) if step % 2 else models.promote(name, other_version, force=True)
+        time.sleep(RELOAD_EVERY_S / 2)
+        if models.current(name) == other_version:
+            models.rollback(name)
+        else:
+            models.promote(name, other_version, force=True)
+        time.sleep(RELOAD_EVERY_S / 2 - 0.1)
 
 
 def _thorough_checks(address: str, body: bytes) -> Iterator[None]:
@@ -75,27 +87,33 @@ def _thorough_checks(address: str, body: bytes) -> Iterator[None]:
         yield
 
 
-def latency(bundles: list[Bundle], seconds: float) -> None:
+def latency(bundles: list[Bundle], rounds: int) -> None:
+    """Capacity is measured before each stretch of traffic: a shared machine's speed drifts."""
     for bundle in bundles:
         name, work, other = title(bundle), Workload(bundle), new_version(bundle, bundle.name)
         work.expect(other)
-        traffic = work.unary()
+        traffic, lone, capacities = work.unary(), Run(), []
         with serving([bundle]) as (server, models), Connection(server.address, traffic) as client:
             models.publish(other)
-            lone = all_good(client.in_flight(1, seconds / 4, pause_s=0.002)).ms(50)
-            report(f"{name}: a lone call, median", f"{lone:.2f} ms", "1 ms", lone < 1)
-            _, capacity = saturate(server.address, server.process.pid, traffic, 64, seconds / 4)
-            report(f"{name}: capacity, unary", f"{capacity:,.0f}/s")
-            runs = {"": client.at_rate(capacity / 2, seconds)}
-            with _meanwhile(_reloads, models.root, bundle.name, other.version) as reloads:
-                run = client.at_rate(capacity / 2, seconds)
-                runs[f", {reloads()} reloads"] = run
-            with _meanwhile(_thorough_checks, server.address, traffic.bodies[0]) as checks:
-                run = client.at_rate(capacity / 2, seconds)
-                runs[f", {checks()} thorough checks"] = run
-            for during, run in runs.items():
-                p99 = all_good(run).ms(99)
-                report(f"{name}: p99 at half{during}", f"{p99:.2f} ms", "5 ms", p99 < 5)
+            chores = {
+                "": (_nothing,),
+                "reloads": (_reloads, models.root, bundle.name, other.version),
+                "thorough checks": (_thorough_checks, server.address, traffic.bodies[0]),
+            }
+            runs, done = defaultdict(Run), Counter()
+            for _, during in product(range(rounds), chores):
+                lone.latencies_s += all_good(client.in_flight(1, 0.3, pause_s=0.002)).latencies_s
+                capacities.append(saturate(server.address, server.process.pid, traffic, 64, 0.7)[1])
+                with _meanwhile(*chores[during]) as steps:
+                    run = all_good(client.at_rate(capacities[-1] / 2, 2 * RELOAD_EVERY_S))
+                    runs[during].latencies_s += run.latencies_s
+                    done[during] += steps()
+        report(f"{name}: a lone call, median", f"{lone.ms(50):.2f} ms", "1 ms", lone.ms(50) < 1)
+        spread = f"from {min(capacities):,.0f} to {max(capacities):,.0f}"
+        report(f"{name}: capacity, unary", f"{statistics.median(capacities):,.0f}/s", spread)
+        for during, run in runs.items():
+            what = f"{name}: p99 at half" + (during and f", {done[during]} {during}")
+            report(what, f"{run.ms(99):.2f} ms", "5 ms", run.ms(99) < 5)
 
 
 def _failures(run: Run) -> str:

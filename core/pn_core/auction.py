@@ -62,11 +62,12 @@ def _run(bundle: Bundle, tables: list[Table]) -> list[Result | PreferenceNetErro
 
     draw = draw_unit if unit else draw_additive
     scores = bundle.score(outcome.allocation, outcome.eligible)
+    no_shares = dict.fromkeys(slots, 0.0)
     return [
         Result(
             bundle.version,
             auction.currency,
-            _bidders(table, slots, shares, payments, finding),
+            _bidders(table, no_shares, shares, payments, finding),
             _awards(table, slots, winners, fractions),
             table.rejected_bids,
             table.warnings,
@@ -124,28 +125,30 @@ def _findings(
 
 def _bidders(
     table: Table,
-    slots: tuple[str, ...],
+    no_shares: dict[str, float],
     shares: list[list[float]],
     payments: list[float],
     finding: _Finding | None,
 ) -> list[BidderResult]:
     results = {}
     for seat, bid in table.seated.items():
-        allocation = dict(zip(slots, shares[seat]))  # noqa: B905 (a keyword doubles its cost)
+        own = shares[seat]
+        # Most bidders get nothing, and a copy costs a quarter. A keyword would double zip's cost.
+        allocation = dict(zip(no_shares, own)) if any(own) else no_shares.copy()  # noqa: B905
         result = results[bid.bidder_id] = BidderResult(bid.bidder_id, allocation, payments[seat])
         if finding:
             gains, proven, better_bids = finding
             result.regret_micros, result.regret_proven = gains[seat], proven[seat]
             if gains[seat] > 0:
                 result.better_bid_micros = better = {}
-                for slot, price in zip(slots, better_bids[seat]):  # noqa: B905
+                for slot, price in zip(no_shares, better_bids[seat]):  # noqa: B905
                     if price >= 0:
                         better[slot] = price
     # Without a seat no bid gains: the seat draw ignores prices, and no award is under its floor.
     regret, checked = (0.0, True) if finding else (None, False)
     return [
         results.get(bid.bidder_id)
-        or BidderResult(bid.bidder_id, dict.fromkeys(slots, 0.0), 0.0, regret, checked)
+        or BidderResult(bid.bidder_id, no_shares.copy(), 0.0, regret, checked)
         for bid in table.request.bids
     ]
 
@@ -154,11 +157,10 @@ def _awards(
     table: Table, slots: tuple[str, ...], winners: list[int], fractions: list[float]
 ) -> list[Award]:
     awards = []
-    delivered = table.request.deliver_slot
-    for column, seat in enumerate(winners):
-        slot, bid = slots[column], table.seated.get(seat)
-        if bid is not None and (not delivered or slot == delivered):
-            floor = table.floors[column]
+    seated, delivered = table.seated, table.request.deliver_slot
+    for slot, floor, seat in zip(slots, table.floors, winners):  # noqa: B905
+        if seat in seated and (not delivered or slot == delivered):
+            bid = seated[seat]
             room = bid.price_micros[slot] - floor
             premium = round(fractions[seat] * room)
             awards.append(Award(slot, bid.bidder_id, floor + (premium if premium < room else room)))

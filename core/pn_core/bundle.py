@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +16,7 @@ from pydantic import ValidationError
 from pn_common.errors import BrokenBundleError
 from pn_core.arrays import Bools, Floats, Ints
 from pn_core.manifest import FORMAT_VERSION, Manifest
-from pn_core.runtime import Graph
+from pn_core.runtime import Graph, Runner
 from pn_core.spec import describe
 
 MANIFEST = "manifest.json"
@@ -60,15 +61,25 @@ def _content_hash(manifest_json: bytes) -> str:
 class Bundle:
     """Holds its files in memory, so it keeps working whatever happens to its folder."""
 
-    def __init__(self, manifest: Manifest, files: Mapping[str, bytes], version: str) -> None:
+    def __init__(
+        self, manifest: Manifest, files: Mapping[str, bytes], version: str, pause_s: float = 0
+    ) -> None:
+        """Loading a graph holds the GIL. A pause around each lets other threads catch up."""
+
+        def load(name: str) -> Graph:
+            time.sleep(pause_s)
+            graph = Graph(files[name])
+            time.sleep(pause_s)
+            return graph
+
         self.manifest = manifest
         self.files = files
         self.version = version
         self.auction = manifest.spec.auction
         self.slot_weights: Floats = np.array(self.auction.slot_weights)
-        self.mechanism = Graph(files[MECHANISM])
-        self.adversary = Graph(files[ADVERSARY]) if ADVERSARY in files else None
-        self.scorer = Graph(files[SCORER]) if SCORER in files else None
+        self.mechanism = load(MECHANISM)
+        self.adversary = load(ADVERSARY) if ADVERSARY in files else None
+        self.scorer = load(SCORER) if SCORER in files else None
 
     @classmethod
     def seal(cls, manifest: Manifest, files: Mapping[str, bytes]) -> Self:
@@ -81,7 +92,7 @@ class Bundle:
         return cls(manifest, {**files, MANIFEST: manifest_json}, version)
 
     @classmethod
-    def open(cls, folder: Path) -> Self:
+    def open(cls, folder: Path, pause_s: float = 0) -> Self:
         """Load a version's folder, refusing one that is incomplete or altered."""
         manifest = read_manifest(folder)
         files = {name: _read(folder, name) for name in (MANIFEST, *manifest.checksums)}
@@ -89,7 +100,7 @@ class Bundle:
             if _sha256(files[name]) != checksum:
                 raise BrokenBundleError(f"{folder / name} is truncated or altered")
         try:
-            return cls(manifest, files, folder.name)
+            return cls(manifest, files, folder.name, pause_s)
         except Exception as error:  # ONNX Runtime's errors share no narrower base class.
             raise BrokenBundleError(f"the graphs in {folder} do not load: {error}") from error
 
@@ -98,7 +109,7 @@ class Bundle:
         return self.manifest.spec.name
 
     @cached_property
-    def explorer(self) -> Graph:
+    def explorer(self) -> Runner:
         """Loaded on first use: only the thorough check and the audit need it."""
         return Graph(self.files[EXPLORER], fuse=True)
 

@@ -1,7 +1,6 @@
 """What a bidder would get by misreporting."""
 
-import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -36,14 +35,9 @@ class Deviations:
 
     def explore(self, reports: Floats) -> Floats:
         """The utility [bidders, reports] of allowed reports, in float32."""
-
-        def run(bids: Floats, floors: Floats) -> tuple[Floats, Floats]:
-            allocation, premiums = self.bundle.explorer(bids, floors)
-            # On a shared core, a server's calls need not wait for the end of this time slice.
-            os.sched_yield()
-            return allocation, premiums
-
-        return self._utilities(run, reports.astype(np.float32), self.values - self.floors)
+        return self._utilities(
+            self.bundle.explorer, reports.astype(np.float32), self.values - self.floors
+        )
 
     def confirm(self, reports: Floats) -> Floats:
         """The same, on the auction as it is served."""
@@ -55,7 +49,7 @@ class Deviations:
         return self._utilities(run, reports, self.values)
 
     def _utilities(
-        self, run: Callable[[Floats, Floats], tuple[Floats, Floats]], reports: Floats, worth: Floats
+        self, run: Callable[[Floats, Floats], Sequence[Floats]], reports: Floats, worth: Floats
     ) -> Floats:
         """Run one auction for each report: the worth of the shares, less what `run` charges."""
         bidders, count, slots = reports.shape

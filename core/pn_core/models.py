@@ -64,9 +64,9 @@ class Models:
         history = self.rollout(name).history
         return history[-1] if history else None
 
-    def open(self, name: str, version: str | None = None) -> Bundle:
+    def open(self, name: str, version: str | None = None, pause_s: float = 0) -> Bundle:
         """Load a version, or without one the current version."""
-        return Bundle.open(self._version_folder(name, version))
+        return Bundle.open(self._version_folder(name, version), pause_s)
 
     def manifest(self, name: str, version: str | None = None) -> Manifest:
         return read_manifest(self._version_folder(name, version))

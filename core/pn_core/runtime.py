@@ -7,6 +7,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read once, on import.
 import ctypes
 import tempfile
 import timeit
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,9 @@ _FEWEST_GPU_ROWS = 32
 """Under this, copies and launches alone outlast the CPU, so the GPU is not even tried."""
 
 _providers = [_CPU]
+
+Runner = Callable[..., list[NDArray[Any]]]
+"""What is called like a `Graph`."""
 
 
 def use_device(device: str) -> list[str]:

@@ -137,9 +137,9 @@ class Seater:
                 rejected += _reject(bid, tuple(prices), RejectionReason.UNKNOWN_BIDDER)
                 continue
             values = [*map(prices.get, slots, self._no_bids)]
-            lowest = min(values)
-            if lowest >= top_floor and len(prices) == len(slots):  # The usual bid: nothing to drop.
-                entrants.append(_Entrant(bid, values, slots, lowest, max(values)))
+            ordered = sorted(values)  # Quicker than min and max.
+            if ordered[0] >= top_floor and len(prices) == len(slots):  # Nothing to drop.
+                entrants.append(_Entrant(bid, values, slots, ordered[0], ordered[-1]))
             elif entrant := self._screen(bid, values, floors, rejected):
                 entrants.append(entrant)
         return entrants

@@ -7,7 +7,7 @@ from time import monotonic
 from pn_common.errors import InvalidInputError, PreferenceNetError
 from pn_core.bundle import Bundle
 from pn_core.records import RegretCheck, Result
-from pn_server.admission import Queue
+from pn_server.admission import Admission
 from pn_server.batcher import SLICE, Answer, Auction, Batcher
 from pn_server.describe import describe
 from pn_server.errors import UnavailableError
@@ -16,6 +16,7 @@ from pn_server.registry import Registry, Route
 from pn_server.rpc import Check
 from pn_server.settings import MAX_BATCH
 from pn_server.thorough import ThoroughChecker
+from pn_server.threads import Threads
 from pn_server.transport import Call
 from pn_server.wire import read_request, write_error, write_result
 from preferencenet.v1 import auction_pb2 as pb
@@ -31,12 +32,13 @@ class AuctionService:
         self._tally = recorder.tally
         self._batcher = batcher
         self._thorough = ThoroughChecker(recorder)
-        self._queue = Queue(max_queue)
+        self._admission = Admission(batcher, max_queue)
+        self._loaders = Threads("load a version")
         self._stream_readers: set[asyncio.Task[None]] = set()
         self._last_batch = 1
         self.checks: dict[str, Check] = {
-            "RunAuction": lambda _: self._queue.expect(1),
-            "BatchRunAuctions": lambda _: self._queue.expect(self._last_batch),
+            "RunAuction": lambda _: self._admission.expect(1),
+            "BatchRunAuctions": lambda _: self._admission.expect(self._last_batch),
         }
 
     def end_streams(self) -> None:
@@ -48,7 +50,7 @@ class AuctionService:
         self._thorough.close()
 
     async def RunAuction(self, message: pb.RunAuctionRequest, call: Call) -> pb.RunAuctionResponse:
-        self._queue.admit(1)
+        self._admission.admit(1)
         now_s = monotonic()
         deadline_s = now_s + call.time_remaining()
         pinned = await self._pinned(message) if message.mechanism_version else None
@@ -56,11 +58,7 @@ class AuctionService:
         if auction.request.regret_check is RegretCheck.THOROUGH:
             (answer,) = await self._thorough.run([auction], deadline_s)
         else:
-            self._queue.waiting += 1
-            try:
-                (answer,) = await self._batcher.submit([auction], deadline_s)
-            finally:
-                self._queue.waiting -= 1
+            (answer,) = await self._batcher.submit([auction], deadline_s)
         if not isinstance(answer, Result):
             raise answer
         response = pb.RunAuctionResponse()
@@ -75,7 +73,7 @@ class AuctionService:
                 f"{len(batch.requests)} auctions in one batch; the limit is {MAX_BATCH}"
             )
         self._last_batch = min(len(batch.requests), SLICE)
-        self._queue.admit(self._last_batch)
+        self._admission.admit(self._last_batch)
         reply = pb.BatchRunAuctionsResponse()
         deadline_s = monotonic() + call.time_remaining()
         await self._run_many("BatchRunAuctions", batch.requests[:], reply.responses.add, deadline_s)
@@ -127,16 +125,16 @@ class AuctionService:
         name, version = request.mechanism, request.mechanism_version
         route = self._registry.routes.get(name)
         if version:
-            bundle = await asyncio.to_thread(self._registry.stored, name, version)
+            bundle = await self._loaders.run(self._registry.stored, name, version)
         elif route and not request.newest:
             bundle = route.current
         else:
-            bundle = await asyncio.to_thread(self._registry.newest, name)
+            bundle = await self._loaders.run(self._registry.newest, name)
         return pb.GetMechanismResponse(mechanism=describe(bundle, route))
 
     async def _pinned(self, message: pb.RunAuctionRequest) -> Bundle:
         key = message.mechanism, message.mechanism_version
-        return self._registry.in_service(*key) or await asyncio.to_thread(
+        return self._registry.in_service(*key) or await self._loaders.run(
             self._registry.pinned, *key
         )
 
@@ -178,23 +176,18 @@ class AuctionService:
                 else:
                     fail(position, answer)
 
-        places = min(len(messages), SLICE)  # All that another call would wait for.
-        self._queue.waiting += places
-        try:
-            for start in range(0, len(messages), SLICE):
-                quick: dict[int, Auction] = {}
-                for position, message in enumerate(messages[start : start + SLICE], start):
-                    try:
-                        pinned = await self._pinned(message) if message.mechanism_version else None
-                        auction = self._route(message, routes, pinned, arrived_s)
-                    except PreferenceNetError as error:
-                        fail(position, error)
-                        continue
-                    slow = auction.request.regret_check is RegretCheck.THOROUGH
-                    (thorough if slow else quick)[position] = auction
-                write(quick, await self._batcher.submit(list(quick.values()), deadline_s))
-        finally:
-            self._queue.waiting -= places
+        for start in range(0, len(messages), SLICE):
+            quick: dict[int, Auction] = {}
+            for position, message in enumerate(messages[start : start + SLICE], start):
+                try:
+                    pinned = await self._pinned(message) if message.mechanism_version else None
+                    auction = self._route(message, routes, pinned, arrived_s)
+                except PreferenceNetError as error:
+                    fail(position, error)
+                    continue
+                slow = auction.request.regret_check is RegretCheck.THOROUGH
+                (thorough if slow else quick)[position] = auction
+            write(quick, await self._batcher.submit(list(quick.values()), deadline_s))
         if thorough:
             write(thorough, await self._thorough.run(list(thorough.values()), deadline_s))
         return responses

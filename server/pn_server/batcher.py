@@ -47,8 +47,10 @@ class Batcher:
         self._recorder = recorder
         self._loop = asyncio.get_running_loop()
         self._jobs: deque[_Job] = deque()
+        self.waiting = 0
+        """The auctions in those jobs."""
         self._shadows: deque[Auction] = deque()
-        self.pacer = Pacer(transport, self._compute, lambda: bool(self._jobs))
+        self.pacer = Pacer(transport, self._compute, self._jobs.__len__)
         self._paused = False
 
     def submit(
@@ -57,6 +59,7 @@ class Batcher:
         """Queue up to SLICE auctions. Past the deadline they are not computed."""
         job = _Job(auctions, deadline_s, self._loop.create_future())
         self._jobs.append(job)
+        self.waiting += len(auctions)
         self.pacer.wake()
         return job.answers
 
@@ -85,6 +88,7 @@ class Batcher:
         auctions: list[Auction] = []
         while self._jobs and len(auctions) + len(self._jobs[0].auctions) <= SLICE:
             job = self._jobs.popleft()
+            self.waiting -= len(job.auctions)
             if job.deadline_s > now_s and not job.answers.cancelled():
                 jobs.append(job)
                 auctions += job.auctions

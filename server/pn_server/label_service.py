@@ -1,11 +1,9 @@
 """LabelService. Its work runs on threads of its own, so a slow database never holds up auctions."""
 
-import asyncio
 import tempfile
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import closing
-from typing import IO, ParamSpec, TypeVar
+from typing import IO
 from weakref import WeakKeyDictionary
 
 from pn_common.errors import InvalidInputError, PreferenceNetError
@@ -14,9 +12,10 @@ from pn_core.bundle import Bundle
 from pn_core.labels.questions import Questions, choose
 from pn_core.labels.records import clean_id
 from pn_core.labels.store import LabelStore
-from pn_server.errors import OverloadedError, UnavailableError
+from pn_server.errors import UnavailableError
 from pn_server.label_messages import Intake, allocation_message, label_message
 from pn_server.registry import Registry
+from pn_server.threads import Threads
 from pn_server.transport import Call
 from preferencenet.v1 import labels_pb2 as pb
 
@@ -26,33 +25,7 @@ _MAX_IMPORT_LABELS = 2_000_000
 _MAX_IMPORT_BYTES = 2 * 2**30
 _MAX_PAGE = 5000
 _PAGE_BYTES = 3_000_000
-_MAX_WAITING_CALLS = 256
 _SCORED_AT_ONCE = 500
-
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
-
-
-class _Threads:
-    """A few threads behind a bounded queue."""
-
-    def __init__(self, name: str) -> None:
-        self._pool = ThreadPoolExecutor(4, name)
-        self._waiting = 0
-
-    async def run(
-        self,
-        work: Callable[_Arguments, _Result],
-        *args: _Arguments.args,
-        **kwargs: _Arguments.kwargs,
-    ) -> _Result:
-        if self._waiting >= _MAX_WAITING_CALLS:
-            raise OverloadedError("too many label calls are waiting; try again shortly")
-        self._waiting += 1
-        try:
-            return await asyncio.wrap_future(self._pool.submit(work, *args, **kwargs))
-        finally:
-            self._waiting -= 1
 
 
 class LabelService:
@@ -60,7 +33,7 @@ class LabelService:
         self._store = store
         self._registry = registry
         # Apart, because writers wait for each other: a long import must not stop an export.
-        self._readers, self._writers = _Threads("label-reader"), _Threads("label-writer")
+        self._readers, self._writers = Threads("read labels"), Threads("write labels")
         self._questions: WeakKeyDictionary[Bundle, Questions] = WeakKeyDictionary()
 
     async def NextQuestions(

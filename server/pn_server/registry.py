@@ -18,6 +18,7 @@ from pn_core.seeds import traffic_point
 _log = logging.getLogger(__name__)
 _RECENT_BUNDLES = 16
 """Kept in memory beside those that serve: versions that were pinned, or asked about."""
+_LOADING_PAUSE_S = 0.005
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,7 +160,8 @@ class Registry:
         tried, complaint = self._broken.pop((name, version), (None, ""))
         if tried != state:
             try:
-                return _proven(self._models.open(name, version), name)
+                pause_s = _LOADING_PAUSE_S if self.routes else 0
+                return _proven(self._models.open(name, version, pause_s), name)
             except BrokenBundleError as error:
                 complaint = str(error)
         self._broken[name, version] = state, complaint

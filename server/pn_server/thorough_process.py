@@ -8,19 +8,25 @@ from __future__ import annotations
 import importlib
 import os
 import signal
-from typing import TYPE_CHECKING
+import time
+from typing import TYPE_CHECKING, Any
 
 from pn_common.processes import end_with_parent
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from pn_common.errors import PreferenceNetError
     from pn_core.bundle import Bundle
     from pn_core.records import Request, Result
+    from pn_core.runtime import Runner
 
 _STARTING_NICENESS = 3
 """Imports take as long as many checks, and the first caller is waiting."""
 _NICENESS = 10
-"""It yields to the worker, yet still gets a tenth of a busy core."""
+_FREE_CORE_YIELD_S = 0.0001
+"""A yield that takes longer went to another thread."""
+_REST_RATIO = 30
 _KEPT_BUNDLES = 8
 
 _bundles: dict[str, Bundle] = {}
@@ -46,5 +52,25 @@ def run(
     if files is not None:
         if len(_bundles) >= _KEPT_BUNDLES:
             del _bundles[next(iter(_bundles))]
-        _bundles[version] = Bundle(Manifest.model_validate_json(files[MANIFEST]), files, version)
+        bundle = Bundle(Manifest.model_validate_json(files[MANIFEST]), files, version)
+        bundle.explorer = _giving_way(bundle.explorer)
+        _bundles[version] = bundle
     return run_auctions(_bundles[version], [request])[0] if version in _bundles else None
+
+
+def _giving_way(graph: Runner) -> Runner:
+    """The graph, with a rest after each run while something else wants this core.
+
+    Niceness alone leaves a check whole time slices, and a busy worker's calls queue behind them.
+    """
+
+    def run(*inputs: NDArray[Any]) -> list[NDArray[Any]]:
+        started_s = time.thread_time()
+        outputs = graph(*inputs)
+        worked_s, yielded_s = time.thread_time() - started_s, time.monotonic()
+        os.sched_yield()
+        if time.monotonic() - yielded_s > _FREE_CORE_YIELD_S:
+            time.sleep(_REST_RATIO * worked_s)
+        return outputs
+
+    return run

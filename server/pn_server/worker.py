@@ -71,12 +71,16 @@ def _give_way() -> None:
 
 
 def _grpc_options(settings: Settings) -> list[tuple[str, int]]:
+    open_calls = min(settings.max_queue, 2**30) + 1024
     return [
         ("grpc.so_reuseport", int(settings.workers > 1)),
         ("grpc.enable_channelz", 0),
+        # Past this, a caller holds its calls back, so a flood cannot pile up in memory here.
+        ("grpc.max_concurrent_streams", open_calls),
+        ("grpc.http.overload_protection", 0),  # It resets calls that keep to that limit, too.
         # Calls that the loop has yet to take in. Past these, gRPC itself cancels new ones.
-        ("grpc.server.max_pending_requests", 2000),
-        ("grpc.server.max_pending_requests_hard_limit", 2500),
+        ("grpc.server.max_pending_requests", open_calls),
+        ("grpc.server.max_pending_requests_hard_limit", open_calls + 512),
         ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ]
 

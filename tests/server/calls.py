@@ -24,6 +24,15 @@ def batch(server, requests):
     return list(server.auctions.BatchRunAuctions(message).responses)
 
 
+def big_batch(count=2000, **fields):
+    return pb.BatchRunAuctionsRequest(requests=[request(**fields)] * count)
+
+
+def send_one_thorough(server):
+    one = big_batch(1, regret_check=pb.REGRET_CHECK_THOROUGH)
+    return server.auctions.BatchRunAuctions(one).responses[0]
+
+
 def submission(label_id):
     allocation = labels_pb2.Allocation(bidders=2, shares=[0.5, 0.5, 0.5, 0.5])
     label = labels_pb2.Label(id=label_id, labeller_id="a", a=allocation, answer="ANSWER_FAIR")

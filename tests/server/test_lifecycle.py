@@ -1,4 +1,4 @@
-"""Starting, stopping, dying and being overloaded."""
+"""Starting, stopping and dying."""
 
 import asyncio
 import math
@@ -7,7 +7,6 @@ import queue
 import signal
 import subprocess
 import sys
-from collections import Counter
 from contextlib import ExitStack
 
 import grpc
@@ -16,16 +15,15 @@ import pytest
 
 from pn_common.errors import InvalidInputError
 from pn_core import runtime
-from pn_server.admission import Queue
 from pn_server.batcher import Auction, Batcher
-from pn_server.errors import ExpiredError, OverloadedError
+from pn_server.errors import ExpiredError
 from pn_server.recorder import Recorder
 from pn_server.tally import Tally
 from pn_server.transport import Transport
 from pn_server.wire import read_request
 from preferencenet.v1 import auction_pb2 as pb
 from preferencenet.v1 import auction_pb2_grpc, labels_pb2, labels_pb2_grpc
-from tests.server.calls import promote, refused, request, submission
+from tests.server.calls import big_batch, promote, refused, request, send_one_thorough, submission
 from tests.support.server import PN_SERVER, eventually, running_server
 
 METRICS = "--metrics", "127.0.0.1:0"
@@ -45,10 +43,6 @@ def is_gone(process):
         return process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
-
-
-def big_batch(count=2000, **fields):
-    return pb.BatchRunAuctionsRequest(requests=[request(**fields)] * count)
 
 
 @pytest.mark.parametrize("workers", ["1", "2"])
@@ -164,46 +158,3 @@ def test_workers_share_calls_are_replaced_and_die_with_the_server(models, labels
         children = psutil.Process(server.process.pid).children()
         server.process.kill()
         eventually(lambda: all(map(is_gone, children)))
-
-
-def test_overload_is_refused_and_expired_calls_are_not_computed(models, labels_url):
-    with running_server(models.root, labels_url, "--max-queue", 100, *METRICS) as server:
-        send = server.auctions.BatchRunAuctions
-        codes = Counter(call.code().name for call in [send.future(big_batch()) for _ in range(8)])
-        assert codes.keys() == {"OK", "RESOURCE_EXHAUSTED"}
-        assert server.metric("pn_auctions_total") == 2000 * codes["OK"]
-        assert server.metric("pn_call_errors_total", code="RESOURCE_EXHAUSTED") == 8 - codes["OK"]
-
-        process = psutil.Process(server.process.pid)
-        process.suspend()
-        with refused("DEADLINE_EXCEEDED"):
-            send(big_batch(500), timeout=0.2)
-        process.resume()
-        assert server.auctions.RunAuction(request()).auction_id
-        assert server.metric("pn_auctions_total") == 2000 * codes["OK"] + 1
-
-
-def test_the_queue_of_thorough_checks_is_bounded(server):
-    slow = big_batch(20, regret_check=pb.REGRET_CHECK_THOROUGH)
-    calls = [server.auctions.BatchRunAuctions.future(slow) for _ in range(70)]
-    first = eventually(lambda: next((call for call in calls if call.done()), None))
-    for call in calls:
-        call.cancel()
-    assert first.result().responses[0].error.code == grpc.StatusCode.RESOURCE_EXHAUSTED.value[0]
-    eventually(lambda: not send_one_thorough(server).error.code)
-
-
-def send_one_thorough(server):
-    one = big_batch(1, regret_check=pb.REGRET_CHECK_THOROUGH)
-    return server.auctions.BatchRunAuctions(one).responses[0]
-
-
-def test_calls_that_are_admitted_but_unread_count_against_a_long_queue():
-    waiting = Queue(100)
-    waiting.waiting = 60
-    waiting.expect(40)
-    with pytest.raises(OverloadedError):
-        waiting.expect(1)
-    # That call was cancelled, and so never admitted. It is forgotten once the queue is short.
-    waiting.waiting = 49
-    waiting.expect(1)

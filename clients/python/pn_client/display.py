@@ -1,5 +1,6 @@
 """Results and questions as they are printed. Names and ids are shown as text, never as markup."""
 
+import sys
 from collections.abc import Sequence
 from decimal import Decimal
 
@@ -54,7 +55,7 @@ def _table(*rows: Sequence[str], words: int) -> list[str]:
         align = str.ljust if index < words else str.rjust
         columns.append([align(cell, width + len(cell) - cell_len(cell)) for cell in cells])
     header, *lines = map("   ".join, zip(*columns, strict=True))
-    return [click.style(header, bold=True), "─" * cell_len(header), *lines, ""]
+    return [click.style(header, bold=True), "-" * cell_len(header), *lines, ""]
 
 
 def print_auction(
@@ -93,7 +94,7 @@ def print_auction(
     for warning in result.warnings:
         bidder = f"{warning.bidder_id}: " if warning.bidder_id else ""
         lines.append(click.style(printable(f"Warning: {bidder}{warning.message}"), "yellow"))
-    click.echo("\n".join(lines))
+    click.echo("\n".join(lines), sys.stdout)
 
 
 def _regret(bidder: pb.BidderResult) -> str:

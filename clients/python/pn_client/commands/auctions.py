@@ -57,7 +57,9 @@ def run_file(
             continue
         click.echo("\n" * bool(number), nl=False)
         if result.HasField("error"):
-            click.echo(printable(f"Auction {result.request_id or number + 1}: {result.error.message}"))
+            click.echo(
+                printable(f"Auction {result.request_id or number + 1}: {result.error.message}")
+            )
         else:
             mechanism = describe(request.mechanism, result.mechanism_version)
             print_auction(result, mechanism, request.deliver_slot)

@@ -1,0 +1,38 @@
+"""Blocking work, kept off the event loop."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import ParamSpec, TypeVar
+
+from pn_server.errors import OverloadedError
+
+_MAX_WAITING_CALLS = 256
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+class Threads:
+    """A few threads behind a bounded queue."""
+
+    def __init__(self, purpose: str) -> None:
+        self._purpose = purpose
+        self._pool = ThreadPoolExecutor(4, purpose)
+        self._waiting = 0
+
+    async def run(
+        self,
+        work: Callable[_Arguments, _Result],
+        *args: _Arguments.args,
+        **kwargs: _Arguments.kwargs,
+    ) -> _Result:
+        if self._waiting >= _MAX_WAITING_CALLS:
+            raise OverloadedError(
+                f"too many calls are waiting to {self._purpose}; try again shortly"
+            )
+        self._waiting += 1
+        try:
+            return await asyncio.wrap_future(self._pool.submit(work, *args, **kwargs))
+        finally:
+            self._waiting -= 1

@@ -1,0 +1,79 @@
+"""More calls than a worker can answer."""
+
+import os
+from collections import Counter
+from types import SimpleNamespace
+
+import grpc
+import psutil
+import pytest
+
+from pn_server.admission import Admission
+from pn_server.errors import OverloadedError
+from preferencenet.v1 import auction_pb2 as pb
+from tests.server.calls import big_batch, refused, request, send_one_thorough
+from tests.support.server import eventually, running_server
+
+METRICS = "--metrics", "127.0.0.1:0"
+
+
+def test_overload_is_refused_and_expired_calls_are_not_computed(models, labels_url):
+    with running_server(models.root, labels_url, "--max-queue", 100, *METRICS) as server:
+        send = server.auctions.BatchRunAuctions
+        codes = Counter(call.code().name for call in [send.future(big_batch()) for _ in range(8)])
+        assert codes.keys() == {"OK", "RESOURCE_EXHAUSTED"}
+        assert server.metric("pn_auctions_total") == 2000 * codes["OK"]
+        assert server.metric("pn_call_errors_total", code="RESOURCE_EXHAUSTED") == 8 - codes["OK"]
+
+        process = psutil.Process(server.process.pid)
+        process.suspend()
+        with refused("DEADLINE_EXCEEDED"):
+            send(big_batch(500), timeout=0.2)
+        process.resume()
+        assert server.auctions.RunAuction(request()).auction_id
+        assert server.metric("pn_auctions_total") == 2000 * codes["OK"] + 1
+
+
+def test_the_queue_of_thorough_checks_is_bounded(server):
+    slow = big_batch(20, regret_check=pb.REGRET_CHECK_THOROUGH)
+    calls = [server.auctions.BatchRunAuctions.future(slow) for _ in range(70)]
+    first = eventually(lambda: next((call for call in calls if call.done()), None))
+    for call in calls:
+        call.cancel()
+    assert first.result().responses[0].error.code == grpc.StatusCode.RESOURCE_EXHAUSTED.value[0]
+    eventually(lambda: not send_one_thorough(server).error.code)
+
+
+def test_a_flood_of_unary_calls_is_answered_or_refused_but_never_cancelled(models, labels_url):
+    with running_server(models.root, labels_url, "--max-queue", 10) as server:
+        send, process = server.auctions.RunAuction, psutil.Process(server.process.pid)
+        assert send(request()).auction_id
+        process.suspend()
+        calls = [send.future(request()) for _ in range(4000)]
+        process.resume()
+        assert {call.code().name for call in calls} == {"OK", "RESOURCE_EXHAUSTED"}
+
+
+def test_threads_take_turns_only_while_calls_overlap(models, labels_url):
+    with running_server(models.root, labels_url) as server:
+        send, process = server.auctions.BatchRunAuctions, psutil.Process(server.process.pid)
+
+        def policies(calls):
+            pending = [send.future(big_batch()) for _ in range(calls)]
+            assert all(call.result().responses for call in pending)
+            return {os.sched_getscheduler(thread.id) for thread in process.threads()}
+
+        assert policies(calls=1) == {os.SCHED_OTHER}
+        eventually(lambda: os.SCHED_BATCH in policies(calls=3))
+        eventually(lambda: policies(calls=0) == {os.SCHED_OTHER})
+
+
+def test_calls_that_are_admitted_but_unread_count_against_a_long_queue():
+    batcher = SimpleNamespace(waiting=60)
+    admission = Admission(batcher, 100)
+    admission.expect(40)
+    with pytest.raises(OverloadedError):
+        admission.expect(1)
+    # That call was cancelled, and so never admitted. It is forgotten once the queue is short.
+    batcher.waiting = 49
+    admission.expect(1)
