@@ -46,7 +46,7 @@ def load_bundles(folder: Path, size: str | None = None) -> list[Bundle]:
     bundles = [bundle for bundle in bundles if size in (None, size_of(bundle))]
     if not bundles:
         raise NotFoundError(f"no {size or 'trained'} mechanism in {folder}; run `train` first")
-    return sorted(bundles, key=lambda one: (one.auction.seats * len(one.auction.slots), title(one)))
+    return sorted(bundles, key=lambda one: (one.cells, title(one)))
 
 
 def new_version(bundle: Bundle, name: str) -> Bundle:

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate, islice, takewhile
 from time import monotonic
 
 from msgspec import Struct
@@ -11,7 +12,7 @@ from msgspec import Struct
 from pn_common.errors import PreferenceNetError
 from pn_core.auction import run_auctions
 from pn_core.bundle import Bundle
-from pn_core.records import Request, Result
+from pn_core.records import RegretCheck, Request, Result
 from pn_server.errors import ExpiredError, for_caller
 from pn_server.pacer import Pacer
 from pn_server.recorder import Recorder
@@ -19,7 +20,10 @@ from pn_server.transport import Transport
 
 SLICE = 256
 """The most auctions computed before the event loop gets its next turn."""
-_SHADOW_SLICE = 32
+_LEAST_CELLS = 50
+_BATCH_CELLS = SLICE * _LEAST_CELLS
+"""Large auctions come fewer to a batch, so that they hold up other calls for no longer."""
+_SHADOW_CELLS = _BATCH_CELLS // 8
 _SHADOW_BACKLOG = 4096
 
 Answer = Result | PreferenceNetError
@@ -36,8 +40,26 @@ class Auction(Struct, gc=False):
 
 class _Job(Struct):
     auctions: Sequence[Auction]
+    """Those still to run."""
+    cells: int
     deadline_s: float
     answers: asyncio.Future[Sequence[Answer]]
+    answered: list[Answer] = []
+
+
+def _cells(auction: Auction) -> int:
+    """What an auction costs, in bids that go through its mechanism."""
+    bundle = auction.bundle
+    cells = bundle.cells
+    if bundle.adversary and auction.request.regret_check is RegretCheck.FAST:
+        cells *= 1 + 2 * bundle.auction.seats
+    return cells if cells > _LEAST_CELLS else _LEAST_CELLS
+
+
+def _fitting(auctions: Iterable[Auction], cells: int) -> int:
+    """How many of the first auctions fit, and at least one."""
+    totals = takewhile(lambda total: total <= cells, accumulate(map(_cells, auctions)))
+    return max(1, len(list(totals)))
 
 
 class Batcher:
@@ -57,7 +79,7 @@ class Batcher:
         self, auctions: Sequence[Auction], deadline_s: float
     ) -> asyncio.Future[Sequence[Answer]]:
         """Queue up to SLICE auctions. Past the deadline they are not computed."""
-        job = _Job(auctions, deadline_s, self._loop.create_future())
+        job = _Job(auctions, sum(map(_cells, auctions)), deadline_s, self._loop.create_future())
         self._jobs.append(job)
         self.waiting += len(auctions)
         self.pacer.wake()
@@ -83,24 +105,37 @@ class Batcher:
         return True
 
     def _run_jobs(self) -> None:
-        now_s = monotonic()
-        jobs: list[_Job] = []
-        auctions: list[Auction] = []
-        while self._jobs and len(auctions) + len(self._jobs[0].auctions) <= SLICE:
-            job = self._jobs.popleft()
-            self.waiting -= len(job.auctions)
-            if job.deadline_s > now_s and not job.answers.cancelled():
-                jobs.append(job)
-                auctions += job.auctions
-                continue
-            self._recorder.tally.add("pn_expired_auctions", (), len(job.auctions))
-            if not job.answers.cancelled():
-                job.answers.set_result([ExpiredError()] * len(job.auctions))
-        answers = self._run(auctions, shadow=False)
-        start = 0
-        for job in jobs:
-            job.answers.set_result(answers[start : (start := start + len(job.auctions))])
+        parts = self._next_batch()
+        auctions = [auction for _, part in parts for auction in part]
+        answers = iter(self._run(auctions, shadow=False))
+        for job, part in parts:
+            job.answered += islice(answers, len(part))
+            if job.auctions:
+                self._jobs.append(job)
+            else:
+                job.answers.set_result(job.answered)
         self._queue_shadows(auctions)
+
+    def _next_batch(self) -> list[tuple[_Job, Sequence[Auction]]]:
+        """Whole jobs while they fit. One that is too large by itself gives a part at a time."""
+        parts: list[tuple[_Job, Sequence[Auction]]] = []
+        now_s, room = monotonic(), _BATCH_CELLS
+        while self._jobs and (not parts or self._jobs[0].cells <= room):
+            job = self._jobs.popleft()
+            count = len(job.auctions)
+            if job.deadline_s <= now_s or job.answers.cancelled():
+                self._recorder.tally.add("pn_expired_auctions", (), count)
+                if not job.answers.cancelled():
+                    job.answers.set_result(job.answered + [ExpiredError()] * count)
+            else:
+                room -= job.cells
+                if room < 0:
+                    count = _fitting(job.auctions, _BATCH_CELLS)
+                    job.cells -= sum(map(_cells, job.auctions[:count]))
+                parts.append((job, job.auctions[:count]))
+                job.auctions = job.auctions[count:]
+            self.waiting -= count
+        return parts
 
     def _queue_shadows(self, auctions: list[Auction]) -> None:
         shadows = [
@@ -114,7 +149,7 @@ class Batcher:
             self._recorder.tally.add("pn_shadow_dropped", (), len(shadows))
 
     def _run_shadows(self) -> None:
-        count = min(_SHADOW_SLICE, len(self._shadows))
+        count = _fitting(self._shadows, _SHADOW_CELLS)
         self._run([self._shadows.popleft() for _ in range(count)], shadow=True)
 
     def _run(self, auctions: list[Auction], *, shadow: bool) -> list[Answer]:

@@ -1,5 +1,7 @@
 """More calls than a worker can answer."""
 
+import asyncio
+import math
 import os
 from collections import Counter
 from types import SimpleNamespace
@@ -8,10 +10,17 @@ import grpc
 import psutil
 import pytest
 
+from pn_core.auction import run_auction
 from pn_server.admission import Admission
+from pn_server.batcher import Auction, Batcher
 from pn_server.errors import OverloadedError
+from pn_server.recorder import Recorder
+from pn_server.tally import Tally
+from pn_server.transport import Transport
+from pn_server.wire import read_request
 from preferencenet.v1 import auction_pb2 as pb
 from tests.server.calls import big_batch, refused, request, send_one_thorough
+from tests.support.bundles import make_bundle
 from tests.support.server import eventually, running_server
 
 METRICS = "--metrics", "127.0.0.1:0"
@@ -77,3 +86,20 @@ def test_calls_that_are_admitted_but_unread_count_against_a_long_queue():
     # That call was cancelled, and so never admitted. It is forgotten once the queue is short.
     batcher.waiting = 49
     admission.expect(1)
+
+
+def test_a_batch_of_large_auctions_takes_turns_with_other_calls():
+    wide, small = make_bundle(family="regretnet", bidders=24), make_bundle()
+    bids = {f"bidder{seat}": {"women": 30_000 * seat, "men": 500_000} for seat in range(24)}
+    requests = [read_request(request(bids=bids, seed=seed)) for seed in range(20)]
+
+    async def run():
+        batcher = Batcher(Recorder(Tally(), None), Transport([], None))
+        batch = batcher.submit([Auction(each, wide, None, 0.0) for each in requests], math.inf)
+        await batcher.submit([Auction(requests[0], small, None, 0.0)], math.inf)
+        assert 0 < batcher.waiting < len(requests)
+        return await batch, batcher.waiting
+
+    results, waiting = asyncio.run(run())
+    assert not waiting
+    assert [each.awards for each in results] == [run_auction(wide, one).awards for one in requests]
