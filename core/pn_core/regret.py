@@ -19,6 +19,8 @@ from pn_core.search import Effort, search
 _ROUNDING = 1e-8
 """A gain below this share of the trained range is float rounding."""
 _AUDIT_EFFORT = Effort()
+_PROOFS_CHECKED = 8
+"""In each auction. Searching everybody would cost the square of the seats."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,14 +48,18 @@ def fast_regret(bundle: Bundle, values: Floats, floors: Floats, outcome: Outcome
 def thorough_regret(
     bundle: Bundle, values: Floats, floors: Floats, outcome: Outcome, effort: Effort = _AUDIT_EFFORT
 ) -> Regret:
-    """Search for every bidder's best misreport. A gain that is found overrides a proof."""
+    """Search for each bidder's best misreport.
+
+    Of the bidders with a proof, the highest are searched too, and a gain overrides the proof.
+    """
 
     def explore(deviations: Deviations) -> Floats:
         return search(deviations, _guesses(deviations, values, floors), effort)
 
     proven = _provably_truthful(bundle, values, outcome)
-    bidding = np.asarray(outcome.eligible.any(2))
-    return _measure(bundle, values, floors, outcome, bidding, proven, explore)
+    ranks = (-(values * outcome.eligible).sum(2)).argsort(1, kind="stable").argsort(1)
+    chosen = outcome.eligible.any(2) & (~proven | (ranks < _PROOFS_CHECKED))
+    return _measure(bundle, values, floors, outcome, chosen, proven, explore)
 
 
 def regret_in_range(

@@ -36,10 +36,10 @@ class Audited(NamedTuple):
 
 def searched_auctions(bundle: Bundle, *, spot_check: bool) -> int:
     """How many auctions to search for regret. Where none can exist, a few check the code."""
-    manifest, seats = bundle.manifest, bundle.auction.seats
+    manifest = bundle.manifest
     if spot_check and manifest.strategyproof and not manifest.conditions.max_floor_micros:
-        return max(4, 400 // (seats * len(bundle.auction.slots)))
-    return 2000 if seats * len(bundle.auction.slots) <= 20 else 500
+        return max(4, 400 // bundle.cells)
+    return 2000 if bundle.cells <= 20 else 500
 
 
 def audit_afresh(
