@@ -12,7 +12,7 @@ from pn_trainer.tensors import auctions_first, auctions_last, indicator
 
 GUESSES = 2
 _TINY_SHARE = 1e-4
-_TINY_ROW = 2e-3
+_TINY_LINE = 2e-3
 
 
 class RegretNet(nn.Module):
@@ -55,8 +55,9 @@ class RegretNet(nn.Module):
         shares = claims[0] / (1 + claims[0].sum(0))
         if self.unit_demand:
             shares = torch.minimum(shares, claims[1] / (1 + claims[1].sum(1, keepdim=True)))
-        # A bidder's tiny shares vanish together, or what is left would look one-sided.
-        kept = (shares >= _TINY_SHARE) & (shares.amax(1, keepdim=True) >= _TINY_ROW)
+        # A bidder's or a slot's tiny shares vanish together, or the rest would look one-sided.
+        largest = torch.minimum(shares.amax(1, keepdim=True), shares.amax(0))
+        kept = (shares >= _TINY_SHARE) & (largest >= _TINY_LINE)
         allocation = shares * indicator(kept, shares)
         sold = allocation * self.slot_weights.unsqueeze(1)
         surplus = (self.network.capped(bids) - least).relu()
