@@ -97,23 +97,23 @@ def random_learner(spec):
     return Untrained(spec, market, fair=False)
 
 
-def random_plans(market, *, one_lot_each=None, fixed_by_slot=False):
+def random_plans(market, *, count=3, matched=None, fixed_by_slot=False):
     import torch
 
     from pn_trainer.truthful.design import Design, Shape
 
     seats, slots = market.auction.seats, len(market.auction.slots)
     unit = market.auction.demand == "unit"
-    lots = torch.rand(4, 3, slots) * (torch.rand(4, 3, slots) < 0.7) / 2
-    lots[0] = torch.eye(3, slots)
+    lots = torch.rand(4, count, slots) * (torch.rand(4, count, slots) < 0.7) / 2
+    lots[0] = torch.eye(count, slots)
     fixed = torch.rand(4, seats, slots) * (torch.rand(4, seats, slots) < 0.4) / seats
     shape = Shape(
         "random",
         lots,
-        reserves=torch.rand(seats, 4, 3) * 0.3,
+        reserves=torch.rand(seats, 4, count) * 0.3,
         boosts=torch.rand(4) * -0.1,
         fixed=None if unit else fixed,
-        one_lot_each=unit if one_lot_each is None else one_lot_each,
+        matched=matched or (count if unit else 1),
         fixed_by_slot=fixed_by_slot,
     )
     design = Design(shape, market)

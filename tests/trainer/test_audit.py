@@ -13,13 +13,13 @@ from pn_trainer.tensors import auctions_first, auctions_last, best_rival, leader
 from tests.support.bundles import make_spec, random_bundle, random_learner
 
 
-def sealed_bid(*, first_price, slots):
+def sealed_bid(*, first_price, slots, **settings):
     def mechanism(bids, floors):
         bids = auctions_last(bids).relu()
         wins = leader(bids, bids.amax(0))
         return auctions_first(wins), (wins * (bids if first_price else best_rival(bids))).sum(1).T
 
-    spec = make_spec(slots=list("abcdefghij"[:slots]))
+    spec = make_spec(slots=list("abcdefghij"[:slots]), **settings)
     learner = random_learner(spec)
     learner.mechanism, learner.adversary = lambda: mechanism, lambda: None
     return random_bundle(spec, scorer=False, learner=learner)
@@ -38,6 +38,14 @@ def test_the_search_finds_most_of_first_prices_regret_at_ten_slots():
     values, floors = np.rint(np.random.default_rng(0).random((40, 2, 10)) * 1e6), np.zeros((40, 10))
     found = thorough_regret(bundle, values, floors, infer(bundle, values, floors)).gains.sum()
     assert 0.9 < found / np.abs(values[:, 0] - values[:, 1]).sum() <= 1
+
+
+def test_a_false_proof_is_caught_among_many_seats():
+    bundle = sealed_bid(first_price=True, slots=1, family="truthful", bidders=12)
+    values, floors = np.arange(1.0, 13).reshape(1, 12, 1) * 80_000, np.zeros((1, 1))
+    regret = thorough_regret(bundle, values, floors, infer(bundle, values, floors))
+    assert regret.proven.tolist() == [[True] * 11 + [False]]
+    assert regret.gains[0, 11] == pytest.approx(80_000, rel=0.05)
 
 
 def test_regret_in_range_leaves_out_bids_under_the_range():

@@ -35,3 +35,11 @@ def test_the_bottom_of_the_trained_range_is_a_reserve():
     assert allocation[0, 0].all()
     assert not allocation[0, 1].any()
     assert 0.499 * allocation.sum() < premiums.sum() < (allocation * bids).sum()
+
+
+def test_a_nearly_unsold_slot_is_rounded_to_nothing_for_all_bidders():
+    network = RegretNet(SimulatedMarket(make_spec(), torch.device("cpu")))
+    logits = torch.tensor([[0.4, 3e-4], [0.4, 5e-5]]).log()
+    network.network.forward = lambda bids, floors: logits.expand(2, 2, 2).unsqueeze(3)
+    allocation, _ = network(torch.ones(1, 2, 2), torch.zeros(1, 2))
+    assert (allocation[0] > 0).tolist() == [[True, False], [True, False]]

@@ -85,7 +85,8 @@ def assert_no_lie_gains(plans, market, reach):
         ({}, {}),
         ({}, {"fixed_by_slot": True}),
         ({"supply": [0.7, 0.2, 0.1]}, {}),
-        ({}, {"one_lot_each": True}),
+        ({}, {"matched": 3}),
+        ({}, {"count": 4, "matched": 2}),
         ({"demand": "unit"}, {}),
     ],
 )

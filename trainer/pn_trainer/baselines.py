@@ -16,7 +16,7 @@ def by_slot(market: Market, reserves: Tensor) -> Shape:
         lots=torch.eye(slots).unsqueeze(0),
         reserves=reserves.cpu().expand(seats, 1, slots),
         boosts=torch.zeros(1),
-        one_lot_each=market.auction.demand == "unit",
+        matched=slots if market.auction.demand == "unit" else 1,
     )
 
 

@@ -20,9 +20,10 @@ def describe(name: str, plans: Plans, market: Market) -> list[str]:
     runs = totals.argmax(1)[totals.amax(1) > 0].bincount(minlength=len(plans.boosts)) / len(totals)
     used = [plan for plan in runs.argsort(descending=True).tolist() if runs[plan] > 0]
     words = _Words(plans, market)
+    of_a_slot = " of one slot" if plans.matched < plans.lots.shape[1] else ""
     overview = (
         f'The design is "{name}". Each lot goes to the highest bid less its reserve'
-        + (", and no bidder wins two lots" if plans.one_lot_each else "")
+        + (f", and no bidder wins two lots{of_a_slot}" if plans.matched > 1 else "")
         + ". The plan with the highest total runs, unless every total is negative. A winner pays "
         "what its presence costs the other bidders, reserves and boosts included. A floor counts "
         "towards the reserve."

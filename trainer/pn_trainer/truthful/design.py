@@ -25,7 +25,7 @@ class Shape:
     """[plans]"""
     fixed: Tensor | None = None
     """[plans, seats, slots]"""
-    one_lot_each: bool = False
+    matched: int = 1
     fixed_by_slot: bool = False
 
 
@@ -49,8 +49,7 @@ class Design(nn.Module):
     @property
     def passes(self) -> int:
         """About how many times choosing the winners goes over all offers."""
-        seats, _, lots = self.reserves.shape
-        return max(1, lots * min(seats, lots) // 3) if self.shape.one_lot_each else 1
+        return max(1, self.shape.matched * min(len(self.reserves), self.shape.matched) // 3)
 
     def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
         """Adam's groups, each with a learning rate in its own unit."""
@@ -95,6 +94,6 @@ class Design(nn.Module):
             floor_boosts=offered * read(self.floor_boosts).unsqueeze(1),
             weights=read(self.log_weights - self.log_weights.mean()).exp(),
             slot_weights=slot_weights,
-            one_lot_each=self.shape.one_lot_each,
+            matched=self.shape.matched,
             fixed_by_slot=self.shape.fixed_by_slot,
         )

@@ -71,8 +71,8 @@ class Plans:
     weights: Tensor
     """[seats]"""
     slot_weights: Tensor
-    one_lot_each: bool
-    """Whether lots are matched to bidders, so that none wins two."""
+    matched: int
+    """The lots come in runs of this many, and no bidder wins two of one run."""
     fixed_by_slot: bool
     """Whether a bidder takes its fixed share of each slot it bids on, or all of them or none."""
 
@@ -107,8 +107,9 @@ class Plans:
 
     def choose(self, offers: Offers) -> Choice:
         gains = offers.lots.detach()
-        if self.one_lot_each:
-            winners = best_matching(gains)
+        if self.matched > 1:
+            winners = torch.unflatten(best_matching(self._runs(gains)), 1, (len(self.lots), -1))
+            winners = winners.flatten(2, 3)
         else:
             winners = leader(gains, gains.amax(0).clamp(min=0.25 / _STEPS))
         won = winners * offers.lots
@@ -128,14 +129,19 @@ class Plans:
 
     def utilities(self, offers: Offers, choice: Choice) -> Tensor:
         """[seats, auctions]: how far the best total falls without each bidder, for its weight."""
-        if self.one_lot_each:
-            lost = contributions(offers.lots, choice.winners)
+        if self.matched > 1:
+            lost = contributions(self._runs(offers.lots), self._runs(choice.winners))
+            lost = torch.unflatten(lost, 1, (len(self.lots), -1)).sum(2)
         else:
             runner_up = (offers.lots - choice.won).amax(0).relu()
             lost = (choice.won - choice.winners * runner_up).sum(2)
         if offers.fixed is not None:
             lost = lost + offers.fixed.relu()
         return (choice.best - (choice.totals - lost).amax(1).relu()) / self.weights.unsqueeze(1)
+
+    def _runs(self, table: Tensor) -> Tensor:
+        """[seats, plans, lots, auctions] with each run of lots as a plan of its own."""
+        return torch.unflatten(table, 2, (-1, self.matched)).flatten(1, 2)
 
 
 def _barring(shares: Tensor, penalty: float) -> Tensor:

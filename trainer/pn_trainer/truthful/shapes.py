@@ -47,8 +47,12 @@ def _additive(market: Market, with_preference: bool) -> Iterator[Shape]:
     if seats > 1:
         places = torch.linspace(1.3, 1, min(seats, 3)).view(1, -1, 1)
         ranked = (places / places.sum()).expand(-1, -1, slots)
-        yield _priced("a lot for each of the top bidders", ranked, market, one_lot_each=True)
+        yield _priced("a lot for each of the top bidders", ranked, market, matched=ranked.shape[1])
     yield _menu(market)
+    if slots > 1:
+        parts = torch.tensor([[0.55], [0.4]])[:seats]
+        lots = torch.kron(torch.eye(slots), parts).unsqueeze(0)
+        yield _priced("a part of each slot for its top bidders", lots, market, matched=len(parts))
 
 
 def _unit_demand(market: Market, with_preference: bool) -> Iterator[Shape]:
@@ -56,7 +60,7 @@ def _unit_demand(market: Market, with_preference: bool) -> Iterator[Shape]:
     winners = min(seats, slots)
     if slots > 1 and (with_preference or seats <= 2):
         even = torch.full((1, winners, slots), 1 / slots)
-        yield _priced("even lots", even, market, one_lot_each=True)
+        yield _priced("even lots", even, market, matched=winners)
         plans = min(12, _MAX_OFFERS // (4 * seats * winners**2))
         if plans > 1:
             # Each plan offers lots that lean to a few slots of its own choosing.
@@ -65,10 +69,10 @@ def _unit_demand(market: Market, with_preference: bool) -> Iterator[Shape]:
             on_sale = leaning.amax(1, keepdim=True).expand_as(leaning)
             lots = torch.lerp(on_sale / winners, leaning, 0.4 if winners > 1 else 1.0)
             lots[0] = even[0]
-            yield _priced("leaning lots", lots, market, one_lot_each=True)
+            yield _priced("leaning lots", lots, market, matched=winners)
     if with_preference and slots < seats <= 16:
         lots = torch.full((1, seats, slots), 1 / seats)
-        shape = _priced("a lot for everybody", lots, market, one_lot_each=True)
+        shape = _priced("a lot for everybody", lots, market, matched=seats)
         yield dataclasses.replace(shape, reserves=0.95 * shape.reserves)
 
 
