@@ -31,5 +31,11 @@ def run(command: click.Command, *, extra: str | None = None) -> None:
             f"Error: {error.name} is not installed. This command needs the [{extra}] extra: "
             f'in a checkout, run pip install ".[{extra}]"'
         ) from None
-    except (PreferenceNetError, OSError) as error:
+    except PreferenceNetError as error:
         raise SystemExit(f"Error: {error}") from None
+    except OSError as error:
+        if error.filename is None:
+            raise SystemExit(f"Error: {error.strerror or error}") from None
+        raise SystemExit(
+            f"Error: cannot use {error.filename}: {error.strerror}. Check that path and its folder"
+        ) from None

@@ -14,6 +14,7 @@ from pn_core.bundle import Bundle, read_manifest
 from pn_core.manifest import Manifest
 from pn_core.spec import NAME_PATTERN
 
+NEWEST = "newest"
 _POINTER = "current.json"
 
 
@@ -64,6 +65,12 @@ class Models:
         history = self.rollout(name).history
         return history[-1] if history else None
 
+    def resolve(self, name: str, version: str | None) -> str:
+        """A version as it is typed: its name, "newest", or nothing for the current one."""
+        if version and version.lower() == NEWEST:
+            version = next(reversed(self.versions(name)), None)
+        return self._version_folder(name, version).name
+
     def open(self, name: str, version: str | None = None, pause_s: float = 0) -> Bundle:
         """Load a version, or without one the current version."""
         return Bundle.open(self._version_folder(name, version), pause_s)
@@ -104,7 +111,9 @@ class Models:
         self._version_folder(name, None)
         with self._editing(name) as rollout:
             if len(rollout.history) < 2:
-                raise InvalidInputError(f"{name} has no earlier promoted version to return to")
+                raise InvalidInputError(
+                    f"{name} has no earlier promoted version to return to; see pn-trainer list"
+                )
             rollout.history.pop()
             rollout.candidate, rollout.candidate_share = None, 0.0
             return self.open(name, rollout.history[-1]).version
@@ -165,7 +174,10 @@ class Models:
         versions = self.versions(name)
         if not versions:
             known = ", ".join(self.names()) or "none"
-            raise NotFoundError(f'no mechanism "{name}" in {self.root} (it has: {known})')
+            raise NotFoundError(
+                f'no mechanism "{name}" in {self.root} (it has: {known}); train it, or check '
+                "--models"
+            )
         version = version or self.current(name)
         if version is None:
             raise NotFoundError(f"{name} has no current version; its newest is {versions[-1]}")

@@ -42,9 +42,28 @@ def test_a_version_can_be_pinned(site, name):
     )
 
 
-def test_prices_in_units_are_refused_before_they_are_sent():
-    with pytest.raises(InvalidInputError, match="whole micros"):
-        auction_request("feed", {"acme": {"women": 0.8}})
+@pytest.mark.parametrize(
+    ("mistake", "remedy"),
+    [
+        (lambda: auction_request("feed", {"acme": {"women": 0.8}}), "whole micros"),
+        (lambda: auction_request("feed", [("acme", {})]), "bids are {bidder_id"),
+        (lambda: auction_request("feed", BIDS, floors={}), "nearest known one is 'floor_micros'"),
+        (lambda: auction_request("feed", BIDS, regret_check="full"), "none, fast, thorough"),
+        (lambda: Client().next_questions("feed", "a", kind="pair"), "verdict, comparison"),
+        (lambda: Client("http://127.0.0.1:50051/"), "such as 127.0.0.1:50051,"),
+        (lambda: Client(tls=Tls(ca_file=__file__)), "no PEM certificate"),
+    ],
+)
+def test_a_mistake_is_refused_with_its_remedy_before_anything_is_sent(mistake, remedy):
+    with pytest.raises(InvalidInputError, match=remedy):
+        mistake()
+
+
+def test_a_lone_id_erases_that_label_and_not_those_of_its_letters(site):
+    name = site.mechanism()
+    site.client.submit_labels(name, [verdict(id_) for id_ in ("1", "2", "12")])
+    assert site.client.delete_labels(name, ids="12") == 1
+    assert [label.id for label in site.client.list_labels(name)] == ["1", "2"]
 
 
 def test_the_async_client_has_the_same_methods(site, name):

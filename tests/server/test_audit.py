@@ -87,7 +87,9 @@ def test_replay_explains_one_charge(server, logged):
     award = response.awards[0]
     charge = f"'{award.bidder_id}' won '{award.slot_id}' at {award.price_micros / 1e6:.6f}"
     for id_ in response.auction_id, response.request_id:
-        assert replayed(server.auction_log, server.models, "--auction", id_).count(charge) == 2
+        explanation = replayed(server.auction_log, server.models, "--auction", id_)
+        assert charge in explanation
+        assert "Replayed, the same" in explanation
     with pytest.raises(NotFoundError):
         replayed(server.auction_log, server.models, "--auction", "nothing")
 

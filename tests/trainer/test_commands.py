@@ -33,10 +33,10 @@ def test_train_evaluate_report_promote_and_roll_back(tmp_path):
     assert "under min_sold" in refusal
     assert "drops the current version's slot" in refusal
     _, failed = models.versions("feed")
-    assert "failed" in pn_trainer(tmp_path, "list")
+    assert f"{failed} failed: the share sold" in pn_trainer(tmp_path, "list")
     assert "--force" in pn_trainer(tmp_path, "promote", "feed", failed, fails=True)
     assert models.current("feed") == first
-    pn_trainer(tmp_path, "promote", "feed", failed, "--force")
+    pn_trainer(tmp_path, "promote", "feed", "newest", "--force")
     assert models.current("feed") == failed
     pn_trainer(tmp_path, "rollback", "feed")
     assert models.current("feed") == first
@@ -75,7 +75,8 @@ def test_a_run_killed_in_training_and_in_export_ends_as_an_unbroken_one(tmp_path
         (["retrain", "feed"], 'no mechanism "feed"'),
         (["rollback", "../feed"], "not a mechanism or version name"),
         (["train", "absent.toml"], "does not exist"),
-        (["train", "log.toml"], "bids.csv"),
+        (["train", "log.toml"], "bids.csv: No such file or directory. Check"),
+        (["shadow", "feed", "newest"], 'no mechanism "feed"'),
     ],
 )
 def test_a_mistake_gets_its_cause(tmp_path, arguments, complaint):

@@ -71,11 +71,12 @@ def _open(path: Path, columns: LogColumns, *, needs_slot: bool) -> tuple[Table, 
         return all(present.intersection(map(fold, headers[role])) for role in required)
 
     expected = ", ".join(quote(headers[role][0]) for role in required)
+    example = 'columns = { bidder = "Advertiser", slot = "Placement" }'
     table = Table(
         path,
         read_text(path),
         is_header,
-        f"{expected} (values.columns in the spec gives other names)",
+        f"{expected} (name other headers under [values], as in {example})",
     )
     found = {role: table.column(*names) for role, names in headers.items()}
     return table, {role: column for role, column in found.items() if column is not None}

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from pn_core.models import Models
     from pn_core.spec import Spec
 
-version_option = option("--version", help="A version other than the current one.")
+version_option = option("--version", help='A version other than the current one, or "newest".')
 
 
 @click.group(commands=[canary, shadow, replay, reproduce, sweep], context_settings=commands.HELP)
@@ -42,9 +42,9 @@ def _open(folder: Path) -> "Models":
     return Models(folder)
 
 
-def _latest(models: "Models", name: str, version: str | None = None) -> str | None:
+def _latest(models: "Models", name: str, version: str | None = None) -> str:
     """The version asked for, or the current one, or where none was promoted the newest."""
-    return version or models.current(name) or next(reversed(models.versions(name)), None)
+    return models.resolve(name, version or models.current(name) or "newest")
 
 
 @cli.command()
@@ -196,18 +196,22 @@ def list_versions(name: str | None, models: Path) -> None:
     if not store.names():
         click.echo(f"There are no mechanisms in {models}. Train one: pn-trainer train SPEC.toml")
         return
-    table = Table("mechanism", box=None, pad_edge=False)
-    table.add_column("version", no_wrap=True)
-    for title in ("family", "revenue", "regret", "state"):
-        table.add_column(title)
+    table = Table(box=None, pad_edge=False)
+    for title in ("mechanism", "version", "family", "revenue", "regret", "state"):
+        table.add_column(title, no_wrap=title == "version", overflow="fold")
+    causes = []
     for mechanism in [name] if name else store.names():
         for version in store.versions(mechanism):
-            table.add_row(*map(Text, [mechanism, version, *_state(store, mechanism, version)]))
+            cells, cause = _state(store, mechanism, version)
+            table.add_row(*map(Text, [mechanism, version, *cells]))
+            causes += [f"{mechanism} {version} {cause}"] if cause else []
     print_table(table)
+    for cause in causes:
+        click.echo(cause)
 
 
-def _state(models: "Models", name: str, version: str) -> list[str]:
-    """A version's family, revenue, regret and part in the rollout."""
+def _state(models: "Models", name: str, version: str) -> tuple[list[str], str]:
+    """A version's family, revenue, regret and part in the rollout; and what is wrong with it."""
     rollout = models.rollout(name)
     roles = {
         "current": version in rollout.history[-1:],
@@ -218,11 +222,12 @@ def _state(models: "Models", name: str, version: str) -> list[str]:
     try:
         manifest = models.open(name, version).manifest
     except BrokenBundleError as error:
-        return ["", "", "", ", ".join([*states, f"broken: {error}"])]
-    states += [f"failed: {failure.split(' (')[0]}" for failure in manifest.failures]
+        return ["", "", "", ", ".join([*states, "broken"])], f"is broken: {error}"
+    failures = "; ".join(failure.split(" (")[0] for failure in manifest.failures)
+    states += ["failed"] if failures else []
     audit = manifest.audit
     money = [f"{audit.revenue.value:,.4f}", f"{audit.regret.mean.value:.2g}"] if audit else ["", ""]
-    return [manifest.spec.family, *money, ", ".join(states)]
+    return [manifest.spec.family, *money, ", ".join(states)], failures and f"failed: {failures}"
 
 
 @cli.command()
@@ -234,10 +239,13 @@ def promote(name: str, version: str, models: Path, force: bool) -> None:
     """Make a version current. A running server picks it up by itself.
 
     \b
-    Example:
+    Examples:
+      pn-trainer promote feed newest
       pn-trainer promote feed 20270102-083000.000-3fa9c1d27b40
     """
-    _open(models).promote(name, version, force=force)
+    store = _open(models)
+    version = store.resolve(name, version)
+    store.promote(name, version, force=force)
     click.echo(f"{name} {version} is now current.")
 
 

@@ -56,7 +56,11 @@ def replay(
     if version:
         owners = (name for name in folder.names() if version in folder.versions(name))
         if not (mechanism := mechanism or next(owners, None)):
-            raise NotFoundError(f"no version {version} in {models}; see pn-trainer list")
+            raise NotFoundError(
+                f"no version {version} in {models}; see pn-trainer list, or give --mechanism "
+                'with "newest"'
+            )
+        version = folder.resolve(mechanism, version)
         folder.manifest(mechanism, version)
     entries = (
         entry
@@ -106,14 +110,16 @@ def _explanations(explained: Iterable[Replayed]) -> Iterable[str]:
         yield f"  floors: {_prices(request.floor_micros)}"
         for bid in request.bids:
             yield f"  {bid.bidder_id!r} bid: {_prices(bid.price_micros)}"
-        yield from _outcome("Logged", request, entry.result)
+        logged = list(_outcome(request, entry.result))
+        yield "Logged, " + "\n".join(logged)
         if not isinstance(answer, Exception):
-            yield from _outcome("Replayed", request, answer)
+            replayed = list(_outcome(request, answer))
+            yield "Replayed, " + ("the same" if replayed == logged else "\n".join(replayed))
         yield ""
 
 
-def _outcome(title: str, request: Request, result: Result) -> Iterable[str]:
-    yield f"{title}, by version {result.mechanism_version!r}, in {result.currency!r}"
+def _outcome(request: Request, result: Result) -> Iterable[str]:
+    yield f"by version {result.mechanism_version!r}, in {result.currency!r}"
     for rejected in result.rejected_bids:
         yield f"  dropped {rejected.bidder_id!r} on {rejected.slot_id!r}: {rejected.reason}"
     for bidder in result.bidders:

@@ -1,11 +1,15 @@
 """pn-trainer canary and shadow: trying a version on live traffic before promoting it."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from pn_common.commands import option
 from pn_trainer.options import models_option
+
+if TYPE_CHECKING:
+    from pn_core.models import Models
 
 
 @click.command()
@@ -33,10 +37,8 @@ def canary(
       pn-trainer canary feed 20270102-083000.000-3fa9c1d27b40 --share 0.1
       pn-trainer canary feed --stop
     """
-    from pn_core.models import Models
-
-    _check_choice(version, stop)
-    Models(models).split(name, version, share, force=force)
+    store, version = _chosen(models, name, version, stop)
+    store.split(name, version, share, force=force)
     if stop:
         click.echo(f"The current version of {name} answers all of its auctions.")
     else:
@@ -55,19 +57,23 @@ def shadow(name: str, version: str | None, models: Path, stop: bool) -> None:
 
     \b
     Examples:
-      pn-trainer shadow feed 20270102-083000.000-3fa9c1d27b40
+      pn-trainer shadow feed newest
       pn-trainer shadow feed --stop
     """
-    from pn_core.models import Models
-
-    _check_choice(version, stop)
-    Models(models).shadow(name, version)
+    store, version = _chosen(models, name, version, stop)
+    store.shadow(name, version)
     if stop:
         click.echo(f"{name} has no shadow.")
     else:
         click.echo(f'{version} runs in shadow; compare role="shadow" in pn-server --metrics.')
 
 
-def _check_choice(version: str | None, stop: bool) -> None:
+def _chosen(
+    models: Path, name: str, version: str | None, stop: bool
+) -> tuple["Models", str | None]:
+    from pn_core.models import Models
+
     if bool(version) == stop:
-        raise click.UsageError("give either a VERSION from pn-trainer list, or --stop")
+        raise click.UsageError('give a VERSION from pn-trainer list, "newest" or --stop')
+    store = Models(models)
+    return store, store.resolve(name, version) if version else None

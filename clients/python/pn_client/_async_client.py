@@ -144,9 +144,7 @@ class AsyncClient(Connection[grpc.aio.Channel, "AuctionServiceAsyncStub", "Label
         ids: Iterable[str] = (),
         timeout_s: float | None = None,
     ) -> int:
-        request = labels_pb2.DeleteLabelsRequest(
-            mechanism=mechanism, labeller_id=labeller_id, ids=ids
-        )
+        request = _requests.deletion(mechanism, labeller_id, ids)
         with self._call(timeout_s) as call:
             reply = await next(self._label_stubs).DeleteLabels(request, **call)
         return reply.deleted

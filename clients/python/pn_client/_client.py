@@ -135,9 +135,7 @@ class Client(Connection[grpc.Channel, AuctionServiceStub, LabelServiceStub]):
         timeout_s: float | None = None,
     ) -> int:
         """Erase the labels that match every filter given, and say how many there were."""
-        request = labels_pb2.DeleteLabelsRequest(
-            mechanism=mechanism, labeller_id=labeller_id, ids=ids
-        )
+        request = _requests.deletion(mechanism, labeller_id, ids)
         with self._call(timeout_s) as call:
             return next(self._label_stubs).DeleteLabels(request, **call).deleted
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -81,6 +82,11 @@ class Tls:
     def credentials(self) -> grpc.ChannelCredentials:
         if (self.cert_file is None) != (self.key_file is None):
             raise InvalidInputError("give both cert_file and key_file, or neither")
+        try:  # gRPC would say only that the server is unavailable.
+            if self.ca_file:
+                ssl.create_default_context(cafile=self.ca_file)
+        except ssl.SSLError:
+            raise InvalidInputError(f"{self.ca_file} holds no PEM certificate") from None
         files = self.ca_file, self.key_file, self.cert_file
         return grpc.ssl_channel_credentials(*(Path(f).read_bytes() if f else None for f in files))
 
@@ -109,6 +115,9 @@ class Connection(Generic[_Channel, _Auctions, _Labels]):
 
         A connection stays with one of a server's workers, so use a few for each worker.
         """
+        if address.lower().startswith(("http://", "https://", "grpc://", "grpcs://")):
+            plain = address.partition("://")[2].rstrip("/")
+            raise InvalidInputError(f"give the server as HOST:PORT, such as {plain}, not as a URL")
         if connections < 1:
             raise InvalidInputError("connections must be at least 1")
         token = (token or "").strip()

@@ -4,10 +4,11 @@ import secrets
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, Literal, TypedDict, Unpack
 
 from pn_client._connection import CallError
-from pn_common.errors import InvalidInputError
+from pn_common.errors import InvalidInputError, nearest
 from preferencenet.v1 import auction_pb2, labels_pb2
 
 Bids = Mapping[str, Mapping[str, int]]
@@ -33,16 +34,34 @@ def auction_request(
     mechanism: str, bids: Bids, **options: Unpack[AuctionOptions]
 ) -> auction_pb2.RunAuctionRequest:
     """One auction, for a batch or a stream."""
+    for option in options.keys() - AuctionOptions.__optional_keys__:
+        hint = nearest(option, AuctionOptions.__optional_keys__)
+        raise InvalidInputError(f"unknown option {option!r}; the nearest known one is {hint!r}")
     fields: dict[str, Any] = dict(options)
-    if "regret_check" in fields:
-        fields["regret_check"] = f"REGRET_CHECK_{fields['regret_check'].upper()}"
+    if check := options.get("regret_check"):
+        fields["regret_check"] = _member(auction_pb2.RegretCheck, "regret_check", check)
     try:
         prices = [auction_pb2.Bid(bidder_id=id_, price_micros=own) for id_, own in bids.items()]
         return auction_pb2.RunAuctionRequest(mechanism=mechanism, bids=prices, **fields)
-    except (TypeError, ValueError) as error:
+    except (AttributeError, TypeError, ValueError) as error:
         raise InvalidInputError(
-            f"ids and slots must be strings, and prices whole micros ($1.50 is 1_500_000): {error}"
+            "bids are {bidder_id: {slot: price}}, with prices and floors in whole micros ($1.50 is "
+            f"1_500_000), and a seed is from 0 to 2**64 - 1: {error}"
         ) from None
+
+
+def _member(enum: Any, argument: str, word: str) -> Any:
+    """The value of a protobuf enum whose name ends in this word."""
+    members = _members(enum)
+    if word.lower() not in members:
+        raise InvalidInputError(f"{argument} is {word!r}; give one of {', '.join([*members][1:])}")
+    return members[word.lower()]
+
+
+@cache
+def _members(enum: Any) -> dict[str, int]:
+    prefix = enum.Name(0).removesuffix("UNSPECIFIED")
+    return {name.removeprefix(prefix).lower(): value for name, value in enum.items()}
 
 
 def seeded(request: auction_pb2.RunAuctionRequest) -> auction_pb2.RunAuctionRequest:
@@ -61,7 +80,7 @@ def questions_request(
         mechanism=mechanism,
         labeller_id=labeller_id,
         count=count,
-        kind=labels_pb2.QuestionKind.Value(f"QUESTION_KIND_{kind.upper()}"),
+        kind=_member(labels_pb2.QuestionKind, "kind", kind),
     )
 
 
@@ -73,7 +92,7 @@ def label_for(question: labels_pb2.Question, labeller_id: str, answer: Said) -> 
         question_id=question.id,
         a=question.a,
         b=question.b if question.HasField("b") else None,
-        answer=labels_pb2.Answer.Value(f"ANSWER_{answer.upper()}"),
+        answer=_member(labels_pb2.Answer, "answer", answer),
     )
 
 
@@ -84,6 +103,14 @@ def submission(
     for label in request.labels:
         label.id = label.id or str(uuid.uuid4())
     return request
+
+
+def deletion(
+    mechanism: str, labeller_id: str, ids: Iterable[str]
+) -> labels_pb2.DeleteLabelsRequest:
+    # Taken letter by letter, "12" would erase the labels "1" and "2".
+    listed = [ids] if isinstance(ids, str) and ids else ids
+    return labels_pb2.DeleteLabelsRequest(mechanism=mechanism, labeller_id=labeller_id, ids=listed)
 
 
 @contextmanager
