@@ -14,7 +14,6 @@ from pn_core.bundle import Bundle, read_manifest
 from pn_core.manifest import Manifest
 from pn_core.spec import NAME_PATTERN
 
-NEWEST = "newest"
 _POINTER = "current.json"
 
 
@@ -67,7 +66,7 @@ class Models:
 
     def resolve(self, name: str, version: str | None) -> str:
         """A version as it is typed: its name, "newest", or nothing for the current one."""
-        if version and version.lower() == NEWEST:
+        if version and version.lower() == "newest":
             version = next(reversed(self.versions(name)), None)
         return self._version_folder(name, version).name
 

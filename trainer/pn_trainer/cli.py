@@ -8,11 +8,11 @@ import click
 
 from pn_common import commands
 from pn_common.commands import option
-from pn_common.errors import BrokenBundleError, InvalidInputError, NotFoundError
+from pn_common.errors import InvalidInputError
 from pn_trainer.experiments.commands import reproduce, sweep
-from pn_trainer.options import device_option, labels_option, models_option
+from pn_trainer.options import device_option, labels_option, models_option, open_models
 from pn_trainer.replay import replay
-from pn_trainer.rollout import canary, shadow
+from pn_trainer.rollout import canary, list_versions, promote, rollback, shadow
 
 if TYPE_CHECKING:
     from pn_core.models import Models
@@ -21,7 +21,10 @@ if TYPE_CHECKING:
 version_option = option("--version", help='A version other than the current one, or "newest".')
 
 
-@click.group(commands=[canary, shadow, replay, reproduce, sweep], context_settings=commands.HELP)
+@click.group(
+    commands=[list_versions, promote, rollback, canary, shadow, replay, reproduce, sweep],
+    context_settings=commands.HELP,
+)
 @click.version_option(package_name="preferencenet")
 def cli() -> None:
     """Train, audit and roll out auction mechanisms.
@@ -34,12 +37,6 @@ def cli() -> None:
 
 def main() -> None:
     commands.run(cli, extra="trainer")
-
-
-def _open(folder: Path) -> "Models":
-    from pn_core.models import Models
-
-    return Models(folder)
 
 
 def _latest(models: "Models", name: str, version: str | None = None) -> str:
@@ -63,7 +60,7 @@ def train(spec: Path, models: Path, labels: str, device: str) -> None:
     """
     from pn_core.spec import read_spec
 
-    _train(read_spec(spec), _open(models), labels, device, old=None, promote=True)
+    _train(read_spec(spec), open_models(models), labels, device, old=None, promote=True)
 
 
 @cli.command()
@@ -90,7 +87,7 @@ def retrain(
 
     from pn_core.spec import Spec, describe
 
-    store = _open(models)
+    store = open_models(models)
     old = _latest(store, name)
     table = store.manifest(name, old).spec.model_dump()
     if sources:
@@ -157,7 +154,7 @@ def evaluate(
     Example:
       pn-trainer evaluate feed --json
     """
-    store = _open(models)
+    store = open_models(models)
     bundle = store.open(name, _latest(store, name, version))
 
     from pn_trainer import summary
@@ -173,93 +170,6 @@ def evaluate(
         click.echo(json.dumps(about | audit.model_dump(), indent=2))
     else:
         summary.print_columns({bundle.version: summary.figures(bundle.manifest, audit)})
-
-
-@cli.command("list")
-@click.argument("name", required=False)
-@models_option
-def list_versions(name: str | None, models: Path) -> None:
-    """List every version of every mechanism, or of one.
-
-    \b
-    Example:
-      pn-trainer list feed
-    """
-    from rich.table import Table
-    from rich.text import Text
-
-    from pn_trainer.summary import print_table
-
-    store = _open(models)
-    if name and not store.versions(name):
-        raise NotFoundError(f'no mechanism "{name}" in {models}; see pn-trainer list')
-    if not store.names():
-        click.echo(f"There are no mechanisms in {models}. Train one: pn-trainer train SPEC.toml")
-        return
-    table = Table(box=None, pad_edge=False)
-    for title in ("mechanism", "version", "family", "revenue", "regret", "state"):
-        table.add_column(title, no_wrap=title == "version", overflow="fold")
-    causes = []
-    for mechanism in [name] if name else store.names():
-        for version in store.versions(mechanism):
-            cells, cause = _state(store, mechanism, version)
-            table.add_row(*map(Text, [mechanism, version, *cells]))
-            causes += [f"{mechanism} {version} {cause}"] if cause else []
-    print_table(table)
-    for cause in causes:
-        click.echo(cause)
-
-
-def _state(models: "Models", name: str, version: str) -> tuple[list[str], str]:
-    """A version's family, revenue, regret and part in the rollout; and what is wrong with it."""
-    rollout = models.rollout(name)
-    roles = {
-        "current": version in rollout.history[-1:],
-        f"canary ({rollout.candidate_share:.0%})": version == rollout.candidate,
-        "shadow": version == rollout.shadow,
-    }
-    states = [role for role, holds in roles.items() if holds]
-    try:
-        manifest = models.open(name, version).manifest
-    except BrokenBundleError as error:
-        return ["", "", "", ", ".join([*states, "broken"])], f"is broken: {error}"
-    failures = "; ".join(failure.split(" (")[0] for failure in manifest.failures)
-    states += ["failed"] if failures else []
-    audit = manifest.audit
-    money = [f"{audit.revenue.value:,.4f}", f"{audit.regret.mean.value:.2g}"] if audit else ["", ""]
-    return [manifest.spec.family, *money, ", ".join(states)], failures and f"failed: {failures}"
-
-
-@cli.command()
-@click.argument("name")
-@click.argument("version")
-@models_option
-@option("--force", is_flag=True, help="Promote it even if it failed its gates.")
-def promote(name: str, version: str, models: Path, force: bool) -> None:
-    """Make a version current. A running server picks it up by itself.
-
-    \b
-    Examples:
-      pn-trainer promote feed newest
-      pn-trainer promote feed 20270102-083000.000-3fa9c1d27b40
-    """
-    store = _open(models)
-    version = store.resolve(name, version)
-    store.promote(name, version, force=force)
-    click.echo(f"{name} {version} is now current.")
-
-
-@cli.command()
-@click.argument("name")
-@models_option
-def rollback(name: str, models: Path) -> None:
-    """Return to the version that was current before this one.
-
-    \b
-    Example:
-      pn-trainer rollback feed
-    """
-    click.echo(f"{name} {_open(models).rollback(name)} is current again.")
 
 
 @cli.command()
@@ -278,7 +188,7 @@ def report(name: str, models: Path, version: str | None, output: Path | None) ->
     Example:
       pn-trainer report feed --output feed.html
     """
-    store = _open(models)
+    store = open_models(models)
     bundle = store.open(name, _latest(store, name, version))
 
     from pn_trainer.report import render

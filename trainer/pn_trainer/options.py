@@ -1,10 +1,14 @@
 """The options that several pn-trainer commands share."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from pn_common.commands import option
+
+if TYPE_CHECKING:
+    from pn_core.models import Models
 
 models_option = option(
     "--models",
@@ -21,3 +25,10 @@ device_option = option(
     default="auto",
     help="Where to train; auto takes a GPU if there is one.",
 )
+
+
+def open_models(folder: Path) -> "Models":
+    """Imports late, so that --help is quick."""
+    from pn_core.models import Models
+
+    return Models(folder)

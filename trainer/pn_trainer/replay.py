@@ -12,7 +12,7 @@ import click
 from pn_common.commands import option
 from pn_common.errors import NotFoundError, PreferenceNetError
 from pn_common.money import MICROS_PER_UNIT
-from pn_trainer.options import models_option
+from pn_trainer.options import models_option, open_models
 
 if TYPE_CHECKING:
     from pn_core.records import Prices, Request, Result
@@ -50,9 +50,8 @@ def replay(
 
     from pn_core import replay as core
     from pn_core.auction_log import read_entries
-    from pn_core.models import Models
 
-    folder = Models(models)
+    folder = open_models(models)
     if version:
         owners = (name for name in folder.names() if version in folder.versions(name))
         if not (mechanism := mechanism or next(owners, None)):
