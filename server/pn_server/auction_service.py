@@ -31,7 +31,7 @@ class AuctionService:
         self._registry = registry
         self._tally = recorder.tally
         self._batcher = batcher
-        self._thorough = ThoroughChecker(recorder)
+        self._thorough = ThoroughChecker(recorder, batcher.pacer.rush)
         self._admission = Admission(batcher, max_queue)
         self._loaders = Threads("load a version")
         self._stream_readers: set[asyncio.Task[None]] = set()

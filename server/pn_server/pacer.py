@@ -24,7 +24,7 @@ class Pacer:
         """`compute` runs one batch, and says whether there was any."""
         self._transport, self._compute, self._waiting_calls = transport, compute, waiting_calls
         self._loop = asyncio.get_running_loop()
-        self._rush = Rush()
+        self.rush = Rush()
         self._awake = False
         self._gather_until_s = 0.0
 
@@ -39,7 +39,7 @@ class Pacer:
             arriving = self._take_in()
             if not arriving or monotonic() > self._gather_until_s:
                 if self._waiting_calls() > 1:
-                    self._rush.prolong()
+                    self.rush.prolong()
                 started_s = monotonic()
                 busy = self._compute() or arriving
                 now_s = monotonic()
@@ -55,7 +55,7 @@ class Pacer:
     def _take_in(self) -> bool:
         if self._transport.take_in():
             return True
-        if not self._rush.is_on:
+        if not self.rush.is_on:
             return False
         os.sched_yield()  # gRPC's threads now read what has arrived, and send the answers.
         return self._transport.take_in()

@@ -12,6 +12,7 @@ from pn_server import thorough_process
 from pn_server.batcher import Answer, Auction
 from pn_server.errors import ExpiredError, OverloadedError, UnavailableError, for_caller
 from pn_server.recorder import Recorder
+from pn_server.rush import Rush
 
 MAX_WAITING_CALLS = 64
 
@@ -19,8 +20,8 @@ MAX_WAITING_CALLS = 64
 class ThoroughChecker:
     """The process starts with the first check, so a server that makes none pays nothing."""
 
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
+    def __init__(self, recorder: Recorder, rush: Rush) -> None:
+        self._recorder, self._rush = recorder, rush
         self._pool: ProcessPoolExecutor | None = None
         self._turn = asyncio.Lock()
         self._waiting_calls = 0
@@ -63,7 +64,7 @@ class ThoroughChecker:
             1, multiprocessing.get_context("spawn"), thorough_process.start
         )
         loop, bundle = asyncio.get_running_loop(), auction.bundle
-        job = partial(thorough_process.run, bundle.version, auction.request)
+        job = partial(thorough_process.run, bundle.version, auction.request, self._rush.is_on)
         answer = await loop.run_in_executor(self._pool, job, None)
         if answer is None:  # The files go from memory: the folder may have changed or gone.
             answer = await loop.run_in_executor(self._pool, job, dict(bundle.files))

@@ -5,6 +5,7 @@ Heavy modules are imported late, after `start` has lowered the process's priorit
 
 from __future__ import annotations
 
+import copy
 import importlib
 import os
 import signal
@@ -42,7 +43,7 @@ def start() -> None:
 
 
 def run(
-    version: str, request: Request, files: dict[str, bytes] | None
+    version: str, request: Request, rush: bool, files: dict[str, bytes] | None
 ) -> Result | PreferenceNetError | None:
     """Run an auction, or give None to ask for the files of a version that is not here yet."""
     from pn_core.auction import run_auctions
@@ -52,14 +53,16 @@ def run(
     if files is not None:
         if len(_bundles) >= _KEPT_BUNDLES:
             del _bundles[next(iter(_bundles))]
-        bundle = Bundle(Manifest.model_validate_json(files[MANIFEST]), files, version)
-        bundle.explorer = _giving_way(bundle.explorer)
-        _bundles[version] = bundle
-    return run_auctions(_bundles[version], [request])[0] if version in _bundles else None
+        _bundles[version] = Bundle(Manifest.model_validate_json(files[MANIFEST]), files, version)
+    if version not in _bundles:
+        return None
+    bundle = copy.copy(_bundles[version])
+    bundle.explorer = _giving_way(_bundles[version].explorer, rush)
+    return run_auctions(bundle, [request])[0]
 
 
-def _giving_way(graph: Runner) -> Runner:
-    """The graph, with a rest after each run while something else wants this core.
+def _giving_way(graph: Runner, rush: bool) -> Runner:
+    """The graph, yielding after each run. In a worker's rush, it also rests if the core is shared.
 
     Niceness alone leaves a check whole time slices, and a busy worker's calls queue behind them.
     """
@@ -69,7 +72,7 @@ def _giving_way(graph: Runner) -> Runner:
         outputs = graph(*inputs)
         worked_s, yielded_s = time.thread_time() - started_s, time.monotonic()
         os.sched_yield()
-        if time.monotonic() - yielded_s > _FREE_CORE_YIELD_S:
+        if rush and time.monotonic() - yielded_s > _FREE_CORE_YIELD_S:
             time.sleep(_REST_RATIO * worked_s)
         return outputs
 
