@@ -25,7 +25,7 @@ test: $(INSTALLED) ## Run the tests
 	$(BIN)/pytest -n auto -rs
 
 fuzz: $(INSTALLED) ## Feed each reader damaged input for FUZZ_SECONDS, in 4 GB of memory
-	ulimit -v 4000000; FUZZ_SECONDS=$(FUZZ_SECONDS) $(BIN)/pytest -n auto -rP tests/test_fuzz.py
+	ulimit -v 4000000; FUZZ_SECONDS=$(FUZZ_SECONDS) $(BIN)/pytest -n auto -rP --show-capture=stdout tests/test_fuzz.py
 
 check-gpu: $(INSTALLED) ## On a GPU: name the card, run the tests, and time training
 	$(BIN)/python -c 'import torch; print(torch.cuda.get_device_name())'

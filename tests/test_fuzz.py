@@ -211,3 +211,10 @@ def test_a_value_beyond_pythons_limits_is_refused(name, start, value, tmp_path):
     (tmp_path / "input").write_bytes(start + value)
     with pytest.raises(PreferenceNetError, match=r"not valid TOML|not a bundle's manifest"):
         READERS[name][0](tmp_path / "input")
+
+
+@pytest.mark.parametrize("name", [rb"../current.json", rb"/etc/hostname", rb"a\u0000b", b".."])
+def test_a_manifest_names_only_files_of_its_own_folder(name, tmp_path):
+    (tmp_path / "input").write_bytes(FEED.files[MANIFEST].replace(b"record.json", name))
+    with pytest.raises(PreferenceNetError, match="outside the bundle"):
+        manifest(tmp_path / "input")

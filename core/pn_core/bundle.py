@@ -17,7 +17,7 @@ from pn_common.errors import BrokenBundleError
 from pn_core.arrays import Bools, Floats, Ints
 from pn_core.manifest import FORMAT_VERSION, Manifest
 from pn_core.runtime import Graph, Runner
-from pn_core.spec import describe
+from pn_core.spec import NAME_PATTERN, describe
 
 MANIFEST = "manifest.json"
 MECHANISM = "mechanism.onnx"
@@ -127,7 +127,7 @@ class Bundle:
 
 
 def _read(folder: Path, name: str) -> bytes:
-    if Path(name).name != name:
+    if not NAME_PATTERN.fullmatch(name):
         raise BrokenBundleError(f"{folder / MANIFEST} lists a file outside the bundle")
     try:
         return (folder / name).read_bytes()
