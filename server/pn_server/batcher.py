@@ -20,7 +20,7 @@ from pn_server.transport import Transport
 
 SLICE = 256
 """The most auctions computed before the event loop gets its next turn."""
-_LEAST_CELLS = 50
+_LEAST_CELLS = 150
 _BATCH_CELLS = SLICE * _LEAST_CELLS
 """Large auctions come fewer to a batch, so that they hold up other calls for no longer."""
 _SHADOW_CELLS = _BATCH_CELLS // 8
