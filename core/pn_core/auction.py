@@ -67,7 +67,7 @@ def _run(bundle: Bundle, tables: list[Table]) -> list[Result | PreferenceNetErro
         Result(
             bundle.version,
             auction.currency,
-            _bidders(table, no_shares, shares, payments, finding),
+            _bidders(table, slots, no_shares, shares, payments, finding),
             _awards(table, slots, winners, fractions),
             table.rejected_bids,
             table.warnings,
@@ -125,6 +125,7 @@ def _findings(
 
 def _bidders(
     table: Table,
+    slots: tuple[str, ...],
     no_shares: dict[str, float],
     shares: list[list[float]],
     payments: list[float],
@@ -134,14 +135,14 @@ def _bidders(
     for seat, bid in table.seated.items():
         own = shares[seat]
         # Most bidders get nothing, and a copy costs a quarter. A keyword would double zip's cost.
-        allocation = dict(zip(no_shares, own)) if any(own) else no_shares.copy()  # noqa: B905
+        allocation = dict(zip(slots, own)) if any(own) else no_shares.copy()  # noqa: B905
         result = results[bid.bidder_id] = BidderResult(bid.bidder_id, allocation, payments[seat])
         if finding:
             gains, proven, better_bids = finding
             result.regret_micros, result.regret_proven = gains[seat], proven[seat]
             if gains[seat] > 0:
                 result.better_bid_micros = better = {}
-                for slot, price in zip(no_shares, better_bids[seat]):  # noqa: B905
+                for slot, price in zip(slots, better_bids[seat]):  # noqa: B905
                     if price >= 0:
                         better[slot] = price
     # Without a seat no bid gains: the seat draw ignores prices, and no award is under its floor.

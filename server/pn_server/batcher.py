@@ -21,8 +21,9 @@ from pn_server.transport import Transport
 SLICE = 256
 """The most auctions computed before the event loop gets its next turn."""
 _LEAST_CELLS = 150
+"""What a smaller auction counts as."""
 _BATCH_CELLS = SLICE * _LEAST_CELLS
-"""Large auctions come fewer to a batch, so that they hold up other calls for no longer."""
+"""Large auctions come fewer to a batch, so that they do not hold up other calls for long."""
 _SHADOW_CELLS = _BATCH_CELLS // 8
 _SHADOW_BACKLOG = 4096
 

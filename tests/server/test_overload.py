@@ -91,7 +91,7 @@ def test_calls_that_are_admitted_but_unread_count_against_a_long_queue():
 def test_a_batch_of_large_auctions_takes_turns_with_other_calls():
     wide, small = make_bundle(family="regretnet", bidders=24), make_bundle()
     bids = {f"bidder{seat}": {"women": 30_000 * seat, "men": 500_000} for seat in range(24)}
-    requests = [read_request(request(bids=bids, seed=seed)) for seed in range(20)]
+    requests = [read_request(request(bids=bids, seed=seed)) for seed in range(100)]
 
     async def run():
         batcher = Batcher(Recorder(Tally(), None), Transport([], None))

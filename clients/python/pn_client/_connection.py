@@ -82,13 +82,14 @@ class Tls:
     def credentials(self) -> grpc.ChannelCredentials:
         if (self.cert_file is None) != (self.key_file is None):
             raise InvalidInputError("give both cert_file and key_file, or neither")
-        try:  # gRPC would say only that the server is unavailable.
-            if self.ca_file:
-                ssl.create_default_context(cafile=self.ca_file)
-        except ssl.SSLError:
-            raise InvalidInputError(f"{self.ca_file} holds no PEM certificate") from None
         files = self.ca_file, self.key_file, self.cert_file
-        return grpc.ssl_channel_credentials(*(Path(f).read_bytes() if f else None for f in files))
+        contents = [Path(file).read_bytes() if file else None for file in files]
+        if self.ca_file:
+            try:  # gRPC would say only that the server is unavailable.
+                ssl.create_default_context(cafile=self.ca_file)
+            except ssl.SSLError:
+                raise InvalidInputError(f"{self.ca_file} holds no PEM certificate") from None
+        return grpc.ssl_channel_credentials(*contents)
 
 
 class CallOptions(TypedDict):

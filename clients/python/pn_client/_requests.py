@@ -34,7 +34,8 @@ def auction_request(
     mechanism: str, bids: Bids, **options: Unpack[AuctionOptions]
 ) -> auction_pb2.RunAuctionRequest:
     """One auction, for a batch or a stream."""
-    for option in options.keys() - AuctionOptions.__optional_keys__:
+    if unknown := options.keys() - AuctionOptions.__optional_keys__:
+        option = min(unknown)
         hint = nearest(option, AuctionOptions.__optional_keys__)
         raise InvalidInputError(f"unknown option {option!r}; the nearest known one is {hint!r}")
     fields: dict[str, Any] = dict(options)
