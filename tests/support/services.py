@@ -25,9 +25,11 @@ class Postgres:
     def __init__(self, home):
         self._bin = Path(program("initdb", *Path("/usr/lib/postgresql").glob("*/bin"))).parent
         self._home, self._port = home, free_port()
-        self._user = "postgres" if os.geteuid() == 0 else None  # It refuses to run as root.
-        if self._user:
-            shutil.chown(home, self._user)
+        self._as_user = []
+        if os.geteuid() == 0:  # It refuses to run as root.
+            shutil.chown(home, "postgres")
+            # Not subprocess's `user`, whose full fork is unsafe beside gRPC's threads.
+            self._as_user = ["setpriv", "--reuid=postgres"]
         self.url = f"postgresql://pn@127.0.0.1:{self._port}/postgres"
         self._run("initdb", "--username=pn", "--auth=trust", "--encoding=UTF8", "--no-sync")
 
@@ -39,8 +41,8 @@ class Postgres:
         self._run("pg_ctl", "stop", "--wait", "--mode=immediate", check=check)
 
     def _run(self, name, *arguments, check=True):
-        command = [self._bin / name, "-D", "data", *arguments]
-        subprocess.run(command, cwd=self._home, user=self._user, check=check, capture_output=True)
+        command = [*self._as_user, self._bin / name, "-D", "data", *arguments]
+        subprocess.run(command, cwd=self._home, check=check, capture_output=True)
 
 
 @contextmanager
