@@ -76,7 +76,7 @@ class Bundle:
         self.files = files
         self.version = version
         self.auction = manifest.spec.auction
-        self.cells = self.auction.seats * len(self.auction.slots)
+        self.cells = self.auction.cells
         self.slot_weights: Floats = np.array(self.auction.slot_weights)
         self.mechanism = load(MECHANISM)
         self.adversary = load(ADVERSARY) if ADVERSARY in files else None

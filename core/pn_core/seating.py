@@ -58,7 +58,7 @@ class Seater:
         self._seats = auction.seats
         self._named = {id_: seat for seat, id_ in enumerate(auction.bidder_ids or ())}
         self._no_floors = [0] * len(auction.slots)
-        self._no_bids = [NO_BID] * (auction.seats * len(auction.slots))
+        self._no_bids = [NO_BID] * bundle.cells
 
     def seat(self, request: Request) -> Table:
         """Raises InvalidInputError for a request that is ambiguous as a whole."""

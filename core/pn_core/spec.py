@@ -90,6 +90,11 @@ class AuctionSpec(_Section):
         return self.bidders if isinstance(self.bidders, int) else len(self.bidders)
 
     @property
+    def cells(self) -> int:
+        """The most bids in one auction."""
+        return self.seats * len(self.slots)
+
+    @property
     def slot_weights(self) -> tuple[float, ...]:
         """What each slot's value and payment count for."""
         return self.supply or (1.0,) * len(self.slots)
@@ -103,10 +108,7 @@ class AuctionSpec(_Section):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         _require(1 <= self.seats <= MAX_SEATS, f"bidders must number from 1 to {MAX_SEATS}")
-        _require(
-            self.seats * len(self.slots) <= MAX_CELLS,
-            f"bidders times slots must be at most {MAX_CELLS}",
-        )
+        _require(self.cells <= MAX_CELLS, f"bidders times slots must be at most {MAX_CELLS}")
         _require(_distinct(self.slots), "slots has the same name twice")
         _require(_distinct(self.bidder_ids or ()), "bidders has the same id twice")
         if self.supply is not None:

@@ -126,7 +126,7 @@ class _Worker:
         with suppress(TimeoutError):  # Auctions do not wait long for a database that hangs.
             await asyncio.wait_for(self._pinged.wait(), _FIRST_PING_WAIT_S)
         gc.freeze()  # Otherwise a full collection walks every imported module in mid-call.
-        gc.set_threshold(20_000)  # More than a batch allocates, so only real garbage starts one.
+        gc.set_threshold(20_000)  # More than a batch of small auctions allocates.
         sys.setswitchinterval(0.0005)  # How long a background thread can keep the GIL from a call.
         self._transport.start(self._batcher.pacer.wake)
         chores = [

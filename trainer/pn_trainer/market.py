@@ -42,6 +42,7 @@ class Market(ABC):
 
     def __init__(self, spec: Spec, conditions: Conditions, device: torch.device) -> None:
         self.auction = spec.auction
+        self.cells = spec.auction.cells
         self.conditions = conditions
         self.device = device
         self.scale_micros = float(max(conditions.high_micros))
@@ -57,10 +58,6 @@ class Market(ABC):
             )
         self.mean = float(priced.mean())
         self.spread = max(float(priced.std()), self.mean / 100)
-
-    @property
-    def cells(self) -> int:
-        return self.auction.seats * len(self.auction.slots)
 
     @abstractmethod
     def sample(self, count: int) -> Auctions:
