@@ -21,7 +21,7 @@ from benchmarks.label_store import write_file
 from benchmarks.serving.bench import new_version, put_in_service, requests_for
 from benchmarks.training import runs
 from pn_client import Client
-from pn_core.models import Models
+from pn_core.bundles.models import Models
 from preferencenet.v1 import auction_pb2 as pb
 from tests.support.bundles import make_bundle
 from tests.support.labelling import PN_CLIENT

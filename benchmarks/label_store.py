@@ -18,8 +18,8 @@ from pathlib import Path
 import click
 
 from pn_client import Client, label_for
+from pn_core.bundles.models import Models
 from pn_core.labels.training import stored_labels
-from pn_core.models import Models
 from tests.support.bundles import make_bundle
 from tests.support.labelling import PN_CLIENT
 from tests.support.server import running_server

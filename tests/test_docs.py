@@ -11,8 +11,8 @@ import pytest
 from click.testing import CliRunner
 
 from pn_client.cli import command as pn_client
-from pn_core.bundle import Bundle
-from pn_core.models import Models
+from pn_core.bundles.bundle import Bundle
+from pn_core.bundles.models import Models
 from pn_core.spec import Spec
 from pn_server.cli import command as pn_server
 from pn_trainer.cli import cli as pn_trainer

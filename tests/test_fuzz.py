@@ -15,22 +15,22 @@ from contextlib import suppress
 import pytest
 from google.protobuf.message import DecodeError
 
-from pn_client.bid_csv import read_bid_table
-from pn_client.bid_json import read_bid_json
-from pn_client.label_reader import LabelFile
+from pn_client.files.bid_csv import read_bid_table
+from pn_client.files.bid_json import read_bid_json
+from pn_client.files.label_reader import LabelFile
 from pn_common.errors import PreferenceNetError
 from pn_common.tables import read_text
 from pn_core.auction import run_auction
-from pn_core.auction_log import read_entries
-from pn_core.bundle import MANIFEST
-from pn_core.models import Models
-from pn_core.replay import Comparison, replay
+from pn_core.auction_log.files import read_entries
+from pn_core.auction_log.replay import Comparison, replay
+from pn_core.bundles.bundle import MANIFEST
+from pn_core.bundles.models import Models
 from pn_core.spec import LogColumns, read_spec
-from pn_server.describe import describe
-from pn_server.label_messages import Intake
-from pn_server.registry import Registry
-from pn_server.wire import read_request, write_result
-from pn_trainer.bid_log import read_bid_log
+from pn_server.api.describe import describe
+from pn_server.api.label_messages import Intake
+from pn_server.api.wire import read_request, write_result
+from pn_server.engine.registry import Registry
+from pn_trainer.traffic.bid_log import read_bid_log
 from preferencenet.v1 import auction_pb2, labels_pb2
 from tests.support.labelling import ROOT, verdict
 from tests.test_stored_formats import STORED

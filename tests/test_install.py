@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from pn_core.models import Models
+from pn_core.bundles.models import Models
 from tests.support.server import running_server
 
 ROOT = Path(__file__).parents[1]

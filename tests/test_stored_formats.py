@@ -12,11 +12,11 @@ import safetensors.numpy
 import torch
 
 from pn_common.errors import BrokenBundleError
-from pn_core.bundle import LABELS, MANIFEST, WEIGHTS, Bundle
-from pn_core.manifest import FORMAT_VERSION
-from pn_core.models import Models
-from pn_trainer.logged_market import open_market
+from pn_core.bundles.bundle import LABELS, MANIFEST, WEIGHTS, Bundle
+from pn_core.bundles.manifest import FORMAT_VERSION
+from pn_core.bundles.models import Models
 from pn_trainer.report import render
+from pn_trainer.traffic.logged_market import open_market
 from tests.support.bundles import make_spec
 from tests.support.trainer import pn_trainer
 

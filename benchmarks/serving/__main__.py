@@ -10,7 +10,7 @@ import click
 from benchmarks.serving import cost, stress
 from benchmarks.serving.bench import load_bundles
 from pn_common.commands import run
-from pn_core.models import Models
+from pn_core.bundles.models import Models
 from tests.support.bundles import make_bundle
 
 SPEC = """

@@ -15,9 +15,9 @@ import psutil
 from benchmarks.serving.load import Connection, Run, Traffic
 from pn_common.errors import NotFoundError
 from pn_core.auction import run_auctions
-from pn_core.bundle import Bundle
-from pn_core.models import Models
-from pn_server.wire import read_request
+from pn_core.bundles.bundle import Bundle
+from pn_core.bundles.models import Models
+from pn_server.api.wire import read_request
 from preferencenet.v1 import auction_pb2 as pb
 from tests.support.server import Server, running_server
 

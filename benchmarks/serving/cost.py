@@ -24,7 +24,7 @@ from benchmarks.serving.bench import (
     title,
 )
 from benchmarks.serving.load import Traffic
-from pn_core.bundle import MECHANISM, Bundle
+from pn_core.bundles.bundle import MECHANISM, Bundle
 from tests.support.server import Server, eventually, free_port
 
 HERE = Path(__file__).parent

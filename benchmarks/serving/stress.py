@@ -30,8 +30,8 @@ from benchmarks.serving.bench import (
     title,
 )
 from benchmarks.serving.load import Connection, Run
-from pn_core.bundle import Bundle
-from pn_core.models import Models
+from pn_core.bundles.bundle import Bundle
+from pn_core.bundles.models import Models
 from preferencenet.v1 import auction_pb2 as pb
 from preferencenet.v1 import auction_pb2_grpc
 from tests.support.server import eventually

@@ -17,9 +17,9 @@ import click
 
 from benchmarks.training import runs
 from pn_common.money import MICROS_PER_UNIT
-from pn_core.models import Models
+from pn_core.bundles.models import Models
 from pn_core.spec import LogColumns
-from pn_trainer.bid_log import read_bid_log
+from pn_trainer.traffic.bid_log import read_bid_log
 
 COLUMNS = {"auction": "auctionid", "bidder": "bidder", "bid": "bid", "floor": "openbid"}
 FOLDS, SLOT, SEEDS = 5, "s1", 20

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from torch import Tensor
 
 from pn_core.spec import AuctionSpec
-from pn_trainer.preference.rules import Rule
+from pn_trainer.simulation.verdicts import Rule
 
 Slack = Callable[[Tensor, Tensor], Tensor]
 RULES = ("tvf", "entropy", "quota")

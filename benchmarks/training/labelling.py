@@ -22,14 +22,14 @@ from benchmarks.training.hidden_rules import OWN_RULES, RULES, Slack, slack_of
 from pn_client import Client, label_for
 from pn_common.errors import InvalidInputError
 from pn_common.money import MICROS_PER_UNIT
-from pn_core.bundle import Bundle
-from pn_core.outcome import infer
+from pn_core.bundles.bundle import Bundle
+from pn_core.formats.slots.outcome import infer
 from pn_core.spec import Spec
-from pn_trainer.learner import Stage
-from pn_trainer.market import SimulatedMarket
-from pn_trainer.preference.rules import SAFE_SLACK
-from pn_trainer.preference.simulated import flip_chance
-from pn_trainer.truthful.learner import TruthfulLearner
+from pn_trainer.families.learner import Stage
+from pn_trainer.families.truthful.learner import TruthfulLearner
+from pn_trainer.simulation.labellers import flip_chance
+from pn_trainer.simulation.verdicts import SAFE_SLACK
+from pn_trainer.traffic.market import SimulatedMarket
 from preferencenet.v1.labels_pb2 import Allocation, Question
 
 ROUNDS, LABELLERS, AUCTIONS = 4, 10, 200_000

@@ -15,11 +15,11 @@ import torch
 from benchmarks.training import runs
 from pn_client import Client, auction_request
 from pn_common.money import MICROS_PER_UNIT
-from pn_core.bundle import Bundle
+from pn_core.bundles.bundle import Bundle
 from pn_core.labels.training import stored_labels
 from pn_trainer.preference.fitting import fit_scorer
-from pn_trainer.preference.rules import Rule
-from pn_trainer.rules.tvf import tvf
+from pn_trainer.simulation.rules.tvf import tvf
+from pn_trainer.simulation.verdicts import Rule
 from tests.support.labelling import PN_CLIENT
 from tests.support.server import running_server
 

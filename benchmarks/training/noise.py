@@ -13,7 +13,7 @@ import click
 import torch
 
 from benchmarks.training.runs import print_rows
-from pn_trainer.preference.simulated import flip_chance
+from pn_trainer.simulation.labellers import flip_chance
 
 
 @click.command(help=__doc__)

@@ -14,8 +14,8 @@ import tomlkit
 
 from pn_client import Client
 from pn_common.errors import PreferenceNetError
-from pn_core.bundle import Bundle
-from pn_core.models import Models
+from pn_core.bundles.bundle import Bundle
+from pn_core.bundles.models import Models
 from pn_trainer.cli import cli
 from tests.support.server import eventually, running_server
 

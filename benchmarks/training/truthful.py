@@ -18,8 +18,8 @@ from benchmarks.training.runs import (
     spec_of,
     train,
 )
-from pn_core.manifest import Audit
-from pn_trainer.audit import audit_afresh
+from pn_core.bundles.manifest import Audit
+from pn_trainer.evaluation.audit import audit_afresh
 
 _SPARSE = {"uniform": [0, 1], "presence": 0.8, "bid_rate": 0.8, "floors": [0, 0.4]}
 

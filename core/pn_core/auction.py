@@ -7,12 +7,12 @@ import numpy as np
 from pn_common.errors import BrokenBundleError, InvalidInputError, PreferenceNetError
 from pn_common.money import MAX_MICROS
 from pn_core.arrays import NO_BID, Floats
-from pn_core.bundle import Bundle
-from pn_core.draw import draw_additive, draw_unit
-from pn_core.outcome import Outcome, infer
+from pn_core.bundles.bundle import Bundle
+from pn_core.formats.slots.draw import draw_additive, draw_unit
+from pn_core.formats.slots.outcome import Outcome, infer
+from pn_core.formats.slots.regret import fast_regret, thorough_regret
+from pn_core.formats.slots.seating import Seater, Table
 from pn_core.records import Award, BidderResult, RegretCheck, Request, Result
-from pn_core.regret import fast_regret, thorough_regret
-from pn_core.seating import Seater, Table
 
 _DECIMALS = 3
 """Of a micro, in reported means, so that the last bits cannot tell a batch from a lone auction."""

@@ -59,7 +59,7 @@ def command(**options: Any) -> None:
       pn-server --listen 0.0.0.0:50051 --workers 4 --metrics 127.0.0.1:9090 \\
           --tls-cert cert.pem --tls-key key.pem --tokens tokens.toml
     """
-    from pn_server.supervisor import supervise
+    from pn_server.process.supervisor import supervise
 
     supervise(Settings(**options))
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pn_core.draw import draw_additive, draw_unit
-from pn_core.outcome import SHARE_STEPS
+from pn_core.formats.slots.draw import draw_additive, draw_unit
+from pn_core.formats.slots.outcome import SHARE_STEPS
 from pn_core.seeds import draw_bytes, seat_rank, traffic_point
 
 SHARES = np.array([[0.5, 0.25, 0.125], [0.25, 0.5, 0.25], [0.25, 0.125, 0.375]])

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from pn_common.money import MAX_MICROS
 from pn_core.arrays import NO_BID
 from pn_core.auction import run_auction, run_auctions
-from pn_core.outcome import infer
+from pn_core.formats.slots.outcome import infer
 from pn_core.records import Bid, RegretCheck, RejectionReason, Request
 from pn_core.seeds import seat_rank
 

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from pn_common.errors import InvalidInputError, NotFoundError
-from pn_core.auction_log import Entry, LogFolder, is_auction_log, read_bids, read_entries
+from pn_core.auction_log.files import Entry, LogFolder, is_auction_log, read_bids, read_entries
 from pn_core.records import Award, Bid, BidderResult, Request, Result
 
 FIRST_FORMAT = (

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pn_client.label_reader import LabelFile
+from pn_client.files.label_reader import LabelFile
 from pn_common.errors import InvalidInputError
 from preferencenet.v1 import labels_pb2 as pb
 from preferencenet.v1.auction_pb2 import Mechanism

@@ -6,7 +6,7 @@ import pytest
 import safetensors.numpy
 
 from pn_client import label_for
-from pn_core.bundle import POOL
+from pn_core.bundles.bundle import POOL
 from preferencenet.v1 import labels_pb2 as pb
 from tests.support.bundles import make_bundle
 from tests.support.labelling import publish

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from pn_client import CallError, label_for
+from pn_core.bundles.manifest import LabelUse, PreferenceInfo
 from pn_core.labels.training import FAILED_CHECK, stored_labels
-from pn_core.manifest import LabelUse, PreferenceInfo
 from pn_core.spec import AuctionSpec
 from preferencenet.v1 import labels_pb2 as pb
 from preferencenet.v1.labels_pb2_grpc import LabelServiceStub

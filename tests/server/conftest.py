@@ -1,6 +1,6 @@
 import pytest
 
-from pn_core.models import Models
+from pn_core.bundles.models import Models
 from tests.auction.kinds import KINDS
 from tests.server.calls import promote
 from tests.support.server import running_server

@@ -9,8 +9,8 @@ import pytest
 from click.testing import CliRunner
 
 from pn_common.errors import NotFoundError, PreferenceNetError
-from pn_core.auction_log import read_bids, read_entries
-from pn_trainer.replay import replay
+from pn_core.auction_log.files import read_bids, read_entries
+from pn_trainer.commands.replay import replay
 from tests.server.calls import BIDS, batch, promote, publish, refused, request, wait_for_rollout
 from tests.support.server import eventually, running_server
 

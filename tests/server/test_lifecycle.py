@@ -14,13 +14,13 @@ import psutil
 import pytest
 
 from pn_common.errors import InvalidInputError
-from pn_core import runtime
-from pn_server.batcher import Auction, Batcher
+from pn_core.bundles import runtime
+from pn_server.api.transport import Transport
+from pn_server.api.wire import read_request
+from pn_server.engine.batcher import Auction, Batcher
+from pn_server.engine.recorder import Recorder
+from pn_server.engine.tally import Tally
 from pn_server.errors import ExpiredError
-from pn_server.recorder import Recorder
-from pn_server.tally import Tally
-from pn_server.transport import Transport
-from pn_server.wire import read_request
 from preferencenet.v1 import auction_pb2 as pb
 from preferencenet.v1 import auction_pb2_grpc, labels_pb2, labels_pb2_grpc
 from tests.server.calls import big_batch, promote, refused, request, send_one_thorough, submission
@@ -72,7 +72,7 @@ def test_cuda_runs_or_fails_with_the_cause():
 def test_the_server_never_imports_torch_and_help_imports_nothing_heavy():
     code = (
         "import sys, pn_server.cli; assert not {'grpc', 'numpy'} & {*sys.modules};"
-        "import pn_server.worker; assert 'torch' not in sys.modules"
+        "import pn_server.process.worker; assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 

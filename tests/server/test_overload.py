@@ -11,13 +11,13 @@ import psutil
 import pytest
 
 from pn_core.auction import run_auction
-from pn_server.admission import Admission
-from pn_server.batcher import Auction, Batcher
+from pn_server.api.transport import Transport
+from pn_server.api.wire import read_request
+from pn_server.engine.admission import Admission
+from pn_server.engine.batcher import Auction, Batcher
+from pn_server.engine.recorder import Recorder
+from pn_server.engine.tally import Tally
 from pn_server.errors import OverloadedError
-from pn_server.recorder import Recorder
-from pn_server.tally import Tally
-from pn_server.transport import Transport
-from pn_server.wire import read_request
 from preferencenet.v1 import auction_pb2 as pb
 from tests.server.calls import big_batch, refused, request, send_one_thorough
 from tests.support.bundles import make_bundle

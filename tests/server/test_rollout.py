@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 from pn_common.errors import InvalidInputError, NotFoundError
 from pn_core.auction import run_auction
-from pn_core.bundle import MANIFEST, MECHANISM, Bundle
-from pn_core.models import Models
+from pn_core.bundles.bundle import MANIFEST, MECHANISM, Bundle
+from pn_core.bundles.models import Models
 from pn_core.records import Bid, Request
-from pn_server.registry import Registry
-from pn_trainer.rollout import canary, shadow
+from pn_server.engine.registry import Registry
+from pn_trainer.commands.rollout import canary, shadow
 from preferencenet.v1 import auction_pb2 as pb
 from tests.auction.kinds import KINDS
 from tests.server.calls import (

@@ -4,8 +4,8 @@ import trustme
 
 from pn_common.errors import InvalidInputError
 from pn_server import cli
-from pn_server.address import Address
-from pn_server.security import Security, Tokens
+from pn_server.api.security import Security, Tokens
+from pn_server.process.address import Address
 from pn_server.settings import Settings
 from preferencenet.v1 import auction_pb2_grpc, labels_pb2, labels_pb2_grpc
 from tests.server.calls import refused, request, submission

@@ -9,28 +9,11 @@ import numpy as np
 import safetensors.numpy
 from filelock import FileLock
 
-from pn_core import bundle
-from pn_core.bundle import Bundle
-from pn_core.manifest import LabelUse, Manifest, PreferenceInfo
+from pn_core.bundles import bundle
+from pn_core.bundles.bundle import Bundle
+from pn_core.bundles.manifest import LabelUse, Manifest, PreferenceInfo
 from pn_core.spec import Spec
-
-_ROOT = Path(__file__).parents[2]
-_SOURCES = [
-    Path(__file__),
-    *(
-        _ROOT / "trainer/pn_trainer" / name
-        for name in (
-            "export.py",
-            "graphs.py",
-            "truthful/plans.py",
-            "truthful/matching.py",
-            "regretnet/layers.py",
-            "regretnet/network.py",
-            "preference/scorer.py",
-            "preference/features.py",
-        )
-    ),
-]
+from pn_trainer.digests import code_digest
 
 
 def make_spec(
@@ -56,8 +39,7 @@ def make_bundle(*, name="feed", scorer=True, **settings):
     """A new version on each call. Exporting is slow, so the graphs are kept between calls."""
     spec = make_spec(**settings)
     key = hashlib.sha256(f"{spec!r} {scorer}".encode())
-    for source in _SOURCES:
-        key.update(source.read_bytes())
+    key.update(Path(__file__).read_bytes() + code_digest().encode())
     cache = Path(tempfile.gettempdir(), "preferencenet-test-bundles", key.hexdigest()[:16])
     cache.parent.mkdir(exist_ok=True)
     with FileLock(cache.with_suffix(".lock")):
@@ -75,9 +57,9 @@ def random_learner(spec):
     """A learner whose mechanism has random parameters."""
     import torch
 
-    from pn_trainer.learner import Learner
-    from pn_trainer.market import SimulatedMarket
-    from pn_trainer.regretnet.network import Adversary, RegretNet
+    from pn_trainer.families.learner import Learner
+    from pn_trainer.families.regretnet.network import Adversary, RegretNet
+    from pn_trainer.traffic.market import SimulatedMarket
 
     torch.manual_seed(spec.seed)
     market = SimulatedMarket(spec, torch.device("cpu"))
@@ -100,7 +82,7 @@ def random_learner(spec):
 def random_plans(market, *, count=3, matched=None, fixed_by_slot=False):
     import torch
 
-    from pn_trainer.truthful.design import Design, Shape
+    from pn_trainer.families.truthful.design import Design, Shape
 
     seats, slots = market.auction.seats, len(market.auction.slots)
     unit = market.auction.demand == "unit"
@@ -123,7 +105,7 @@ def random_plans(market, *, count=3, matched=None, fixed_by_slot=False):
 
 
 def random_bundle(spec, *, scorer=True, learner=None):
-    from pn_trainer.graphs import export_graphs
+    from pn_trainer.families.graphs import export_graphs
     from pn_trainer.preference.scorer import Scorer
 
     learner = learner or random_learner(spec)

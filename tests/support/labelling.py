@@ -11,9 +11,9 @@ from click.testing import CliRunner
 
 from pn_client import Client
 from pn_client.cli import command
-from pn_core.bundle import Bundle
+from pn_core.bundles.bundle import Bundle
+from pn_core.bundles.models import Models
 from pn_core.labels.training import stored_labels
-from pn_core.models import Models
 from preferencenet.v1 import labels_pb2 as pb
 from tests.support.bundles import make_bundle, make_spec
 from tests.support.server import eventually, running_server

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from pn_core.bundle import POOL
+from pn_core.bundles.bundle import POOL
 from pn_core.labels.training import FAILED_CHECK
 from preferencenet.v1 import labels_pb2 as pb
 from tests.support.labelling import ROOT, running_site

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 import torch
 
-from pn_core.outcome import infer
-from pn_core.regret import fast_regret, thorough_regret
-from pn_core.search import Effort
-from pn_trainer.audit import audit_afresh
-from pn_trainer.learner import Stage
-from pn_trainer.market import SimulatedMarket
-from pn_trainer.regretnet.learner import RegretNetLearner
+from pn_core.formats.slots.outcome import infer
+from pn_core.formats.slots.regret import fast_regret, thorough_regret
+from pn_core.formats.slots.search import Effort
+from pn_trainer.evaluation.audit import audit_afresh
+from pn_trainer.families.learner import Stage
+from pn_trainer.families.regretnet.learner import RegretNetLearner
 from pn_trainer.tensors import auctions_first, auctions_last, best_rival, leader
+from pn_trainer.traffic.market import SimulatedMarket
 from tests.support.bundles import make_spec, random_bundle, random_learner
 
 

@@ -3,8 +3,8 @@ import subprocess
 
 import pytest
 
-from pn_core.bundle import MECHANISM, SCORER
-from pn_core.models import Models
+from pn_core.bundles.bundle import MECHANISM, SCORER
+from pn_core.bundles.models import Models
 from tests.support.server import eventually
 from tests.support.trainer import PN_TRAINER, SPEC, pn_trainer
 
@@ -43,7 +43,7 @@ def test_train_evaluate_report_promote_and_roll_back(tmp_path):
 
 
 def test_a_run_killed_in_training_and_in_export_ends_as_an_unbroken_one(tmp_path):
-    from pn_trainer.checkpoint import Checkpoint
+    from pn_trainer.pipeline.checkpoint import Checkpoint
 
     (tmp_path / "spec.toml").write_text(SPEC + '[preference]\nrule = "tvf"\nlabels = 400')
     models = Models(tmp_path / "models")

@@ -8,9 +8,9 @@ from pathlib import Path
 import distributed
 import pytest
 
-from pn_core.bundle import MECHANISM
-from pn_core.models import Models
-from pn_trainer.experiments.published import experiments, select
+from pn_core.bundles.bundle import MECHANISM
+from pn_core.bundles.models import Models
+from pn_trainer.research.published import experiments, select
 from tests.support.labelling import ROOT
 from tests.support.server import eventually, free_port
 from tests.support.trainer import PN_TRAINER, SPEC, pn_trainer

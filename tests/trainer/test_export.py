@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from pn_core import bundle as files
-from pn_core.runtime import Graph
-from pn_trainer.graphs import export_graphs
-from pn_trainer.preference.rules import Rules
+from pn_core.bundles import bundle as files
+from pn_core.bundles.runtime import Graph
+from pn_trainer.families.graphs import export_graphs
 from pn_trainer.preference.scorer import Scorer
+from pn_trainer.simulation.verdicts import Rules
 from tests.support.bundles import make_spec, random_learner
 
 

@@ -5,11 +5,11 @@ import pytest
 import safetensors.numpy
 
 from pn_common.errors import InvalidInputError
-from pn_core.bundle import LABELS, Bundle
-from pn_core.manifest import Audit, Estimate, RegretAudit
-from pn_core.models import Models
+from pn_core.bundles.bundle import LABELS, Bundle
+from pn_core.bundles.manifest import Audit, Estimate, RegretAudit
+from pn_core.bundles.models import Models
 from pn_core.spec import TrainingSpec
-from pn_trainer.gates import failed_gates
+from pn_trainer.evaluation.gates import failed_gates
 from pn_trainer.preference.evidence import Evidence
 from tests.support.bundles import make_bundle, make_spec
 

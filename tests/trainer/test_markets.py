@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from pn_common.errors import InvalidInputError
-from pn_trainer.logged_market import open_market
+from pn_trainer.traffic.logged_market import open_market
 from tests.support.bundles import make_spec
 
 

@@ -1,10 +1,10 @@
 import pytest
 import torch
 
-from pn_trainer.learner import Stage
-from pn_trainer.market import SimulatedMarket
-from pn_trainer.paper import learner as paper
-from pn_trainer.paper.evidence import SelfLabelling
+from pn_trainer.families.learner import Stage
+from pn_trainer.research.paper import learner as paper
+from pn_trainer.research.paper.evidence import SelfLabelling
+from pn_trainer.traffic.market import SimulatedMarket
 from tests.support.bundles import make_spec, random_bundle
 
 

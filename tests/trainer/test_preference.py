@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 import torch
 
-from pn_core.label_set import LabelSet
-from pn_trainer.market import SimulatedMarket
-from pn_trainer.preference import simulated
+from pn_core.labels.label_set import LabelSet
 from pn_trainer.preference.fitting import fit_scorer
 from pn_trainer.preference.pool import build_pool, varied
-from pn_trainer.preference.rules import Rule, Rules
-from pn_trainer.rules.tvf import tvf
+from pn_trainer.simulation import labellers as simulated
+from pn_trainer.simulation.rules.tvf import tvf
+from pn_trainer.simulation.verdicts import Rule, Rules
+from pn_trainer.traffic.market import SimulatedMarket
 from tests.support.bundles import make_spec, random_plans
 
 SPEC = make_spec()

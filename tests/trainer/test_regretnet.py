@@ -1,9 +1,9 @@
 import torch
 
-from pn_trainer.learner import Stage
-from pn_trainer.market import SimulatedMarket
-from pn_trainer.regretnet.learner import RegretNetLearner
-from pn_trainer.regretnet.network import RegretNet
+from pn_trainer.families.learner import Stage
+from pn_trainer.families.regretnet.learner import RegretNetLearner
+from pn_trainer.families.regretnet.network import RegretNet
+from pn_trainer.traffic.market import SimulatedMarket
 from tests.support.bundles import make_spec
 
 

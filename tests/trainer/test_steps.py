@@ -7,12 +7,12 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from pn_trainer.learner import Stage
-from pn_trainer.logged_market import open_market
-from pn_trainer.preference.rules import Rules
+from pn_trainer.families.learner import Stage
+from pn_trainer.pipeline.recipes import recipe_of
 from pn_trainer.preference.scorer import Scorer
-from pn_trainer.recipes import recipe_of
+from pn_trainer.simulation.verdicts import Rules
 from pn_trainer.steps import Adam, Moments
+from pn_trainer.traffic.logged_market import open_market
 from tests.support.bundles import make_spec
 from tests.test_stored_formats import STORED
 

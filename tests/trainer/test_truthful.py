@@ -7,14 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pn_core.arrays import NO_BID
-from pn_core.outcome import infer
-from pn_core.regret import fast_regret, thorough_regret, under_floor
-from pn_trainer.baselines import baseline_revenues, tuned_reserves
-from pn_trainer.learner import Stage, revenues
-from pn_trainer.market import SimulatedMarket
-from pn_trainer.preference.rules import Rules
-from pn_trainer.truthful.learner import TruthfulLearner
-from pn_trainer.truthful.matching import best_matching, contributions
+from pn_core.formats.slots.outcome import infer
+from pn_core.formats.slots.regret import fast_regret, thorough_regret, under_floor
+from pn_trainer.evaluation.baselines import baseline_revenues, tuned_reserves
+from pn_trainer.families.learner import Stage, revenues
+from pn_trainer.families.truthful.learner import TruthfulLearner
+from pn_trainer.families.truthful.matching import best_matching, contributions
+from pn_trainer.simulation.verdicts import Rules
+from pn_trainer.traffic.market import SimulatedMarket
 from tests.support.bundles import make_bundle, make_spec, random_plans
 
 SPARSE = {"uniform": [0, 1], "presence": 0.8, "bid_rate": 0.8, "floors": [0, 0.4]}

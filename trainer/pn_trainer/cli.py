@@ -9,13 +9,13 @@ import click
 from pn_common import commands
 from pn_common.commands import option
 from pn_common.errors import InvalidInputError
-from pn_trainer.experiments.commands import reproduce, sweep
-from pn_trainer.options import device_option, labels_option, models_option, open_models
-from pn_trainer.replay import replay
-from pn_trainer.rollout import canary, list_versions, promote, rollback, shadow
+from pn_trainer.commands.options import device_option, labels_option, models_option, open_models
+from pn_trainer.commands.replay import replay
+from pn_trainer.commands.research import reproduce, sweep
+from pn_trainer.commands.rollout import canary, list_versions, promote, rollback, shadow
 
 if TYPE_CHECKING:
-    from pn_core.models import Models
+    from pn_core.bundles.models import Models
     from pn_core.spec import Spec
 
 version_option = option("--version", help='A version other than the current one, or "newest".')
@@ -102,7 +102,8 @@ def retrain(
 def _train(
     spec: "Spec", models: "Models", labels: str, device: str, *, old: str | None, promote: bool
 ) -> None:
-    from pn_trainer import summary, training
+    from pn_trainer.pipeline import training
+    from pn_trainer.report import summary
 
     with summary.progress_bars() as bars:
         bundle = training.train(spec, models, labels, training.choose_device(device), bars)
@@ -157,8 +158,8 @@ def evaluate(
     store = open_models(models)
     bundle = store.open(name, _latest(store, name, version))
 
-    from pn_trainer import summary
-    from pn_trainer.audit import audit_afresh
+    from pn_trainer.evaluation.audit import audit_afresh
+    from pn_trainer.report import summary
 
     with summary.progress_bars() as bars:
         task = bars.add_task("Auditing", total=1)

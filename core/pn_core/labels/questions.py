@@ -11,7 +11,7 @@ import numpy as np
 
 from pn_common.labels import NOT_ELIGIBLE
 from pn_core.arrays import Floats
-from pn_core.bundle import Bundle
+from pn_core.bundles.bundle import Bundle
 from pn_core.labels.records import Layout
 from pn_core.labels.store import ENOUGH_ANSWERS, Asked
 

@@ -12,13 +12,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pn_common.errors import InvalidInputError
-from pn_core.bundle import LABELS, Bundle, Pool
-from pn_core.label_set import LabelSet
+from pn_core.bundles.bundle import LABELS, Bundle, Pool
+from pn_core.bundles.manifest import LabelUse, PreferenceInfo
+from pn_core.labels.label_set import LabelSet
 from pn_core.labels.training import StoredLabels, stored_labels
-from pn_core.manifest import LabelUse, PreferenceInfo
 from pn_core.spec import Spec
-from pn_trainer.learner import Learner
-from pn_trainer.preference import simulated
+from pn_trainer.families.learner import Learner
 from pn_trainer.preference.base import Preference
 from pn_trainer.preference.fitting import (
     MIN_OF_EACH_VERDICT,
@@ -27,7 +26,8 @@ from pn_trainer.preference.fitting import (
     has_both_verdicts,
     rests_on_verdicts,
 )
-from pn_trainer.preference.rules import Rules
+from pn_trainer.simulation import labellers as simulated
+from pn_trainer.simulation.verdicts import Rules
 from pn_trainer.tensors import seed
 
 MIN_ANSWERS = 50

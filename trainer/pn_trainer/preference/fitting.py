@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from pn_core.arrays import Bools, Floats
-from pn_core.label_set import LabelSet
+from pn_core.labels.label_set import LabelSet
 from pn_core.spec import AuctionSpec
 from pn_trainer.preference.caution import aim_past_disagreement, safe_logit
 from pn_trainer.preference.scorer import MEMBERS, Scorer

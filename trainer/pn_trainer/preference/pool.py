@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from pn_core.bundle import Pool
-from pn_trainer.learner import Mechanism
-from pn_trainer.market import Market
+from pn_core.bundles.bundle import Pool
+from pn_trainer.families.learner import Mechanism
 from pn_trainer.preference.scorer import Scorer
+from pn_trainer.traffic.market import Market
 
 POOL_SIZE = 4096
 _MAX_CELLS = 2**20

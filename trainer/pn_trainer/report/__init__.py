@@ -2,10 +2,10 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from pn_core.bundle import Bundle
-from pn_trainer.record import RECORD, Record
+from pn_core.bundles.bundle import Bundle
+from pn_trainer.pipeline.record import RECORD, Record
 from pn_trainer.report import charts
-from pn_trainer.summary import figures, label_figures
+from pn_trainer.report.summary import figures, label_figures
 
 
 def render(bundle: Bundle) -> str:

@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from pn_common.money import MICROS_PER_UNIT
-from pn_core.bundle import Bundle
-from pn_core.manifest import Audit
-from pn_core.outcome import infer
-from pn_trainer.record import Record
+from pn_core.bundles.bundle import Bundle
+from pn_core.bundles.manifest import Audit
+from pn_core.formats.slots.outcome import infer
+from pn_trainer.pipeline.record import Record
 
 _OURS, _OTHERS = "#2166ac", "#a6adb5"
 _GRID = 60

@@ -12,9 +12,9 @@ from google.protobuf.message import Message
 
 from pn_client import Client
 from pn_client._requests import auction_request
-from pn_client.bid_csv import read_bid_table
-from pn_client.bid_json import micros_of, read_bid_json
-from pn_client.display import print_auction, print_mechanisms, printable
+from pn_client.commands.display import print_auction, print_mechanisms, printable
+from pn_client.files.bid_csv import read_bid_table
+from pn_client.files.bid_json import micros_of, read_bid_json
 from pn_common.errors import InvalidInputError
 from pn_common.tables import read_text
 from preferencenet.v1 import auction_pb2 as pb

@@ -8,9 +8,9 @@ import grpc
 
 from pn_client import CallError, Client, label_for
 from pn_client._requests import Kind, Said
-from pn_client.display import print_picture
-from pn_client.label_reader import LabelFile
-from pn_client.label_writer import LabelExport
+from pn_client.commands.display import print_picture
+from pn_client.files.label_reader import LabelFile
+from pn_client.files.label_writer import LabelExport
 from pn_client.picture import Picture
 from pn_common.tables import quote
 

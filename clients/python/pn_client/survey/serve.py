@@ -12,7 +12,7 @@ from waitress.server import create_server
 
 from pn_client import Client
 from pn_client._requests import Kind
-from pn_client.label_reader import LabelFile
+from pn_client.files.label_reader import LabelFile
 from pn_client.survey.app import MAX_REQUEST_BYTES, create_app
 from pn_client.survey.script import write_script
 from pn_common.errors import InvalidInputError

@@ -1,0 +1,1 @@
+"""Reading and writing bid files and label files."""

@@ -1,0 +1,1 @@
+"""The auction log: writing it, reading it and replaying it."""

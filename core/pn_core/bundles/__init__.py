@@ -1,0 +1,1 @@
+"""Bundles: their manifest and graphs, the models folder, and which version serves."""

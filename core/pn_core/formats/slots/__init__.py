@@ -1,0 +1,1 @@
+"""The slots format: a price for each slot, shares of the slots, and a draw."""

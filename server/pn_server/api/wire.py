@@ -1,0 +1,102 @@
+"""Between protobuf messages and core's records.
+
+This is a third of an auction's cost. Setting fields one by one beats keyword constructors, and
+slicing a repeated field beats iterating over it.
+"""
+
+import os
+
+from pn_common.errors import InvalidInputError, PreferenceNetError
+from pn_core.bundles.bundle import PASS_MARK
+from pn_core.records import (
+    MAX_ID_LENGTH,
+    Bid,
+    RegretCheck,
+    RejectionReason,
+    Request,
+    Result,
+    WarningCode,
+)
+from pn_server.errors import status_of
+from preferencenet.v1 import auction_pb2 as pb
+
+_CHECKS = {pb.RegretCheck.Value(f"REGRET_CHECK_{check.name}"): check for check in RegretCheck}
+_CHECKS[pb.REGRET_CHECK_UNSPECIFIED] = RegretCheck.FAST
+_REASONS = {
+    reason: pb.RejectionReason.Value(f"REJECTION_REASON_{reason.name}")
+    for reason in RejectionReason
+}
+_WARNINGS = {code: pb.WarningCode.Value(f"WARNING_CODE_{code.name}") for code in WarningCode}
+_REGRET_KINDS = (pb.REGRET_KIND_LOWER_BOUND, pb.REGRET_KIND_PROVEN)
+
+
+def read_request(message: pb.RunAuctionRequest) -> Request:
+    """The request, with a fresh seed if it has none."""
+    check = _CHECKS.get(message.regret_check)
+    if check is None:
+        raise InvalidInputError(f"regret_check {message.regret_check} is not a RegretCheck value")
+    bids = []
+    for bid in message.bids[:]:
+        prices, by_slot = bid.price_micros, {}
+        for slot in prices:
+            by_slot[slot] = prices[slot]
+        bids.append(Bid(bid.bidder_id, by_slot))
+    floors = message.floor_micros
+    return Request(
+        message.mechanism,
+        bids,
+        message.seed if message.HasField("seed") else int.from_bytes(os.urandom(8)),
+        {slot: floors[slot] for slot in floors} if floors else {},
+        message.currency,
+        check,
+        message.deliver_slot,
+        message.request_id,
+    )
+
+
+def write_result(response: pb.RunAuctionResponse, request: Request, result: Result) -> None:
+    response.request_id = request.request_id
+    response.auction_id = result.auction_id
+    response.mechanism_version = result.mechanism_version
+    response.seed = request.seed
+    response.currency = result.currency
+    add_bidder = response.bidders.add
+    for bidder in result.bidders:
+        entry = add_bidder()
+        entry.bidder_id = bidder.bidder_id
+        entry.expected_payment_micros = bidder.expected_payment_micros
+        shares = entry.allocation
+        for slot, share in bidder.allocation.items():
+            shares[slot] = share
+        if bidder.regret_micros is not None:
+            entry.regret_micros = bidder.regret_micros
+            entry.regret_kind = _REGRET_KINDS[bidder.regret_proven]
+            if bidder.better_bid_micros:
+                prices = entry.better_bid_micros
+                for slot, price in bidder.better_bid_micros.items():
+                    prices[slot] = price
+    add_award = response.awards.add
+    for award in result.awards:
+        line = add_award()
+        line.slot_id = award.slot_id
+        line.bidder_id = award.bidder_id
+        line.price_micros = award.price_micros
+    for rejected in result.rejected_bids:
+        response.rejected_bids.add(
+            bidder_id=rejected.bidder_id, slot_id=rejected.slot_id, reason=_REASONS[rejected.reason]
+        )
+    for warning in result.warnings:
+        response.warnings.add(
+            code=_WARNINGS[warning.code], message=warning.message, bidder_id=warning.bidder_id
+        )
+    if result.preference_score is not None:
+        response.preference_score = result.preference_score
+        response.preference_met = result.preference_score >= PASS_MARK
+
+
+def write_error(response: pb.RunAuctionResponse, request_id: str, error: PreferenceNetError) -> str:
+    """Fill in a failed auction of a batch or stream, and give the name of its status code."""
+    code, response.error.message = status_of(error)
+    response.error.code = code.value[0]
+    response.request_id = request_id[:MAX_ID_LENGTH]
+    return code.name

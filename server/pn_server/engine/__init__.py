@@ -1,0 +1,1 @@
+"""Running auctions: admission, batching, the registry and recording."""

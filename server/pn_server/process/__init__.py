@@ -1,0 +1,1 @@
+"""The server's processes: workers, health, metrics and logs."""

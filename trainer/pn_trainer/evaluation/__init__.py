@@ -1,0 +1,1 @@
+"""Judging a bundle: the baselines, the audit and the gates."""

@@ -1,0 +1,1 @@
+"""Families: the ways to learn a mechanism."""

@@ -1,0 +1,105 @@
+"""Audits and labels as rows of text, for the terminal and for the report."""
+
+import math
+
+from rich.console import Console
+from rich.progress import Progress, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from pn_core.bundles.manifest import Audit, Estimate, Manifest
+from pn_trainer.evaluation.gates import regret_budget
+
+
+def progress_bars() -> Progress:
+    """On standard error, so that standard output holds results only."""
+    columns = (*Progress.get_default_columns()[:3], TimeElapsedColumn())
+    return Progress(*columns, console=Console(stderr=True), refresh_per_second=2)
+
+
+def figures(manifest: Manifest, audit: Audit | None = None) -> dict[str, str]:
+    """A bundle's own audit, or a later one, by the name of each figure."""
+    audit = audit or manifest.audit
+    if audit is None:
+        return {}
+    digits = max(2, 3 - math.floor(math.log10(max(audit.revenue.value, 1e-6))))
+    currency, regret = manifest.spec.auction.currency, audit.regret
+
+    def money(estimate: Estimate, extra: int = 0) -> str:
+        return f"{estimate.value:,.{digits + extra}f} ± {estimate.error:,.{digits + extra}f}"
+
+    rows = {"auctions": f"{audit.auctions:,}", f"revenue ({currency})": money(audit.revenue)}
+    rows |= {f"  {name}": money(revenue) for name, revenue in audit.baselines.items()}
+    rows["share sold"] = _percent(audit.share_sold)
+    if audit.scorer_pca:
+        judge = (
+            "the rule's formula"
+            if manifest.spec.preference.explicit
+            else "the scorer's own verdict"
+        )
+        rows[f"PCA, by {judge}"] = _percent(audit.scorer_pca)
+    if audit.rule_pca:
+        rows["PCA, by the simulated rule"] = _percent(audit.rule_pca)
+    rows["auctions searched for regret"] = f"{regret.auctions:,}"
+    if manifest.strategyproof:
+        clean = regret.mean.value == regret.under_floor.value
+        rows["regret of bidders over their floors"] = "0, proven" if clean else "NOT 0: a fault"
+    rows |= {
+        "regret found (a lower bound), mean": money(regret.mean, 1),
+        "  p99": money(regret.p99, 1),
+        "  worst": f"{regret.worst:,.{digits + 1}f}",
+        "  budget for the mean": f"{regret_budget(manifest.spec.training, audit):,.{digits + 1}f}",
+    }
+    if regret.in_range:
+        rows["  mean, with bids in the trained range"] = money(regret.in_range, 1)
+    if manifest.conditions.max_floor_micros:
+        rows["  mean, from bidders under a floor"] = money(regret.under_floor, 1)
+    rows["revenue in the searched auctions"] = money(regret.truthful_revenue)
+    rows["  if each makes the best bid found"] = money(regret.best_response_revenue)
+    return rows
+
+
+def label_figures(manifest: Manifest) -> dict[str, str]:
+    if manifest.preference is None:
+        return {"preference": "none: trained for revenue alone"}
+    use = manifest.preference.labels
+    rows = {"pass mark": manifest.preference.pass_mark}
+    if use.held_out_accuracy is None:
+        return rows
+    rows["labels used"] = f"{use.stored:,} stored, {use.simulated:,} simulated"
+    rows["  votes"] = f"{use.verdict_votes:,} verdicts, {use.comparison_votes:,} comparisons"
+    rows["labels left out"] = f"{sum(use.left_out.values()):,}"
+    rows |= {f"  {reason}": f"{count:,}" for reason, count in use.left_out.items()}
+    rows["agreement between answers"] = (
+        "no question has two" if use.agreement is None else f"{use.agreement:.1%}"
+    )
+    rows["held-out accuracy"] = f"{use.held_out_accuracy:.1%}"
+    return rows
+
+
+def print_columns(columns: dict[str, dict[str, str]]) -> None:
+    """Print figures side by side, under each column's title."""
+    table = Table("", box=None, pad_edge=False)
+    for title in columns:
+        table.add_column(Text(title), overflow="fold")
+    names: list[str] = []
+    for column in reversed(columns.values()):
+        place = 0
+        for name in column:
+            if name not in names:
+                names.insert(place, name)
+            place = names.index(name) + 1
+    for name in names:
+        table.add_row(Text(name), *(Text(column.get(name, "")) for column in columns.values()))
+    print_table(table)
+
+
+def print_table(table: Table) -> None:
+    console = Console()
+    if not console.is_terminal:
+        console.width = 240  # A pipe has no width, and a script wants whole lines.
+    console.print(table)
+
+
+def _percent(estimate: Estimate) -> str:
+    return f"{estimate.value:.2%} ± {estimate.error:.2%}"

@@ -1,0 +1,179 @@
+"""Training many specs, on local processes or a Dask cluster, with each result kept as it comes."""
+
+import multiprocessing
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel
+from rich.console import Console
+from rich.progress import Progress
+
+from pn_common.errors import InvalidInputError, PreferenceNetError
+from pn_common.processes import end_with_parent
+from pn_core.bundles.bundle import Bundle
+from pn_core.bundles.manifest import Audit, Manifest
+from pn_core.bundles.models import Models
+from pn_core.spec import Spec
+from pn_trainer.pipeline import training
+from pn_trainer.preference.evidence import Evidence
+from pn_trainer.report.summary import progress_bars
+
+_ONE_AT_A_TIME = threading.Lock()
+"""A run seeds torch's global generator, which the threads of a Dask worker share."""
+
+
+class Result(BaseModel):
+    spec: Spec
+    version: str
+    audit: Audit
+    failures: tuple[str, ...]
+    seconds: float | None
+    """Of training, export and audit. Absent where the run resumed from a checkpoint."""
+
+
+@dataclass(frozen=True)
+class Lab:
+    """Where trials run, and the folder that keeps their results and bundles."""
+
+    output: Path
+    labels_url: str
+    device: str
+    jobs: int
+    cluster: str | None
+
+    def results(self) -> dict[str, Result]:
+        """All that have been saved, by the key of their inputs, oldest first."""
+        paths = self.output.glob("results/*.json")
+        saved = {path.stem: Result.model_validate_json(path.read_bytes()) for path in paths}
+        return dict(sorted(saved.items(), key=lambda item: item[1].version))
+
+    def run(self, specs: Mapping[str, Spec]) -> tuple[dict[str, Result], list[str]]:
+        """Train the specs that have no result yet. Give the results by title, and any errors."""
+        (self.output / "results").mkdir(parents=True, exist_ok=True)
+        evidence = {title: Evidence(spec, self.labels_url, None) for title, spec in specs.items()}
+        keys = {title: training.inputs_key(each) for title, each in evidence.items()}
+        errors = []
+        with self._alone(), progress_bars() as bars:
+            saved = self.results()
+            due: dict[str, str] = {}
+            for title, key in keys.items():
+                if key not in saved:
+                    due.setdefault(key, title)
+            total = len(set(keys.values()))
+            task = bars.add_task("Trials", total=total, completed=total - len(due))
+            with self._executor(len(due)) as executor:
+                futures = {
+                    executor.submit(self._trial(key, evidence[due[key]])): key for key in due
+                }
+                for future in as_completed(futures):
+                    key = futures[future]
+                    try:
+                        outcome = _summary(self._keep(key, *future.result()))
+                    except Exception as error:  # One trial's failure must not cost the others.
+                        outcome = (
+                            str(error) if isinstance(error, PreferenceNetError) else repr(error)
+                        )
+                        errors.append(f"{due[key]}: {outcome}")
+                    bars.console.out(f"{due[key]}: {outcome}", highlight=False)
+                    bars.advance(task)
+        saved = self.results()
+        return {title: saved[key] for title, key in keys.items() if key in saved}, errors
+
+    def _trial(self, key: str, evidence: Evidence) -> "_Trial":
+        scratch = None if self.cluster else self.output / "unfinished" / key
+        return _Trial(evidence.spec, self.labels_url, self.device, bool(evidence.digest), scratch)
+
+    def _keep(
+        self, key: str, manifest: Manifest, files: dict[str, bytes], seconds: float | None
+    ) -> Result:
+        bundle = Bundle.seal(manifest, files)
+        assert manifest.audit is not None
+        result = Result(
+            spec=manifest.spec,
+            version=bundle.version,
+            audit=manifest.audit,
+            failures=manifest.failures,
+            seconds=seconds,
+        )
+        Models(self.output / "models").publish(bundle)
+        staged = self.output / "results" / f"{key}.part"
+        staged.write_text(result.model_dump_json(indent=2), encoding="utf-8")
+        staged.replace(staged.with_suffix(".json"))
+        shutil.rmtree(self.output / "unfinished" / key, ignore_errors=True)
+        return result
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        try:
+            with FileLock(self.output / ".lock", blocking=False):
+                yield
+        except Timeout:
+            raise InvalidInputError(
+                f"another run is writing to {self.output}; wait for it, or choose another --output"
+            ) from None
+
+    @contextmanager
+    def _executor(self, trials: int) -> Iterator[Executor]:
+        if self.cluster and trials:
+            from pn_trainer.research.cluster import dask_executor
+
+            with dask_executor(self.cluster) as executor:
+                yield executor
+            return
+        jobs = max(1, min(self.jobs, trials))
+        spawn = multiprocessing.get_context("spawn")
+        pool = ProcessPoolExecutor(jobs, spawn, _start_local_worker, (jobs,))
+        try:
+            yield pool
+        finally:
+            # After an interrupt, the trials under way stop too: their checkpoints are on disk.
+            for process in multiprocessing.active_children():
+                process.terminate()
+            pool.shutdown(cancel_futures=True)
+
+
+def _start_local_worker(jobs: int) -> None:
+    end_with_parent()
+    training.share_cores(jobs)
+
+
+@dataclass(frozen=True)
+class _Trial:
+    spec: Spec
+    labels_url: str
+    device: str
+    has_stored_labels: bool
+    scratch: Path | None
+    """For checkpoints. A cluster's workers share no folder, so a lost trial starts again."""
+
+    def __call__(self) -> tuple[Manifest, dict[str, bytes], float | None]:
+        if self.has_stored_labels and not Evidence(self.spec, self.labels_url, None).digest:
+            raise InvalidInputError(
+                "the worker finds no stored labels; give --labels a store that all workers reach"
+            )
+        with _ONE_AT_A_TIME, tempfile.TemporaryDirectory() as temporary:
+            models = Models(self.scratch or Path(temporary))
+            resumed = any(models.root.glob("*/.checkpoint-*.safetensors"))
+            device, started_s = training.choose_device(self.device), time.perf_counter()
+            quiet = Progress(disable=True, console=Console(stderr=True))
+            bundle = training.train(
+                self.spec, models, self.labels_url, device, quiet, in_range=True
+            )
+            seconds = None if resumed else time.perf_counter() - started_s
+        return bundle.manifest, dict(bundle.files), seconds
+
+
+def _summary(result: Result) -> str:
+    audit = result.audit
+    parts = [f"revenue {audit.revenue.value:.4g}", f"regret {audit.regret.mean.value:.2g}"]
+    if pca := audit.rule_pca or audit.scorer_pca:
+        parts.append(f"PCA {pca.value:.2%}")
+    return ", ".join(parts) + (", fails its gates" if result.failures else "")

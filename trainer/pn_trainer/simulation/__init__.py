@@ -1,0 +1,1 @@
+"""Rules of fairness, and simulated labellers who answer by them."""

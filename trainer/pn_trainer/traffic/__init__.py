@@ -1,0 +1,1 @@
+"""Auctions to learn from: simulated markets and bid logs."""
