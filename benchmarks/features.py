@@ -97,7 +97,7 @@ def auctions(home: Path) -> Timings:
     ):
         for bundle in bundles:
             (request,) = requests_for(bundle, 1)
-            family = bundle.manifest.spec.family
+            family = bundle.manifest.family
             size = bundle.name.removeprefix(family)
             for check, times in ("FAST", 50), ("THOROUGH", 3):
                 request.regret_check = pb.RegretCheck.Value(f"REGRET_CHECK_{check}")

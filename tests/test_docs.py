@@ -11,11 +11,10 @@ import pytest
 from click.testing import CliRunner
 
 from pn_client.cli import command as pn_client
-from pn_core.bundles.bundle import Bundle
 from pn_core.bundles.models import Models
-from pn_core.spec import Spec
 from pn_server.cli import command as pn_server
 from pn_trainer.cli import cli as pn_trainer
+from pn_trainer.specs.slots import SlotsSpec
 from tests.support.labelling import ROOT
 from tests.test_stored_formats import STORED
 
@@ -27,7 +26,7 @@ SLOW = {"train", "retrain", "sweep", "reproduce"}
 
 def test_the_specs_are_valid():
     tables = map(tomllib.loads, re.findall(r"```toml\n(.*?)```", TEXT, re.DOTALL))
-    assert [Spec.model_validate(table) for table in tables if "auction" in table]
+    assert [SlotsSpec.model_validate(table) for table in tables if "auction" in table]
 
 
 def test_the_trainers_commands_run(tmp_path, monkeypatch):
@@ -37,7 +36,7 @@ def test_the_trainers_commands_run(tmp_path, monkeypatch):
     monkeypatch.setenv("PN_SEARCHED", "10")
     models = Models(home / "models")
     old = models.open("feed")
-    new = Bundle.seal(old.manifest.model_copy(update={"created_at": datetime.now(UTC)}), old.files)
+    new = old.revised(created_at=datetime.now(UTC))
     models.publish(new)
     logged = re.search('"auction_id":"(.*?)"', next(home.glob("auctions/*")).read_text())[1]
     lines = re.findall(r"^(?:\| `)?pn-trainer ([^`#\n]*)", TEXT, re.MULTILINE)

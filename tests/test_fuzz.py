@@ -20,17 +20,17 @@ from pn_client.files.bid_json import read_bid_json
 from pn_client.files.label_reader import LabelFile
 from pn_common.errors import PreferenceNetError
 from pn_common.tables import read_text
-from pn_core.auction import run_auction
 from pn_core.auction_log.files import read_entries
 from pn_core.auction_log.replay import Comparison, replay
-from pn_core.bundles.bundle import MANIFEST
 from pn_core.bundles.models import Models
-from pn_core.spec import LogColumns, read_spec
-from pn_server.api.describe import describe
+from pn_core.bundles.versions import MANIFEST
+from pn_server.api.describe import mechanism_message
 from pn_server.api.label_messages import Intake
 from pn_server.api.wire import read_request, write_result
 from pn_server.engine.registry import Registry
+from pn_trainer.specs.reading import read_spec
 from pn_trainer.traffic.bid_log import read_bid_log
+from pn_trainer.traffic.log_columns import LogColumns
 from preferencenet.v1 import auction_pb2, labels_pb2
 from tests.support.labelling import ROOT, verdict
 from tests.test_stored_formats import STORED
@@ -38,7 +38,7 @@ from tests.test_stored_formats import STORED
 SECONDS = float(os.environ.get("FUZZ_SECONDS", 0))
 MODELS = Models(STORED / "models")
 FEED = MODELS.open("feed-regretnet")
-MECHANISM = describe(FEED, None)
+MECHANISM = mechanism_message(FEED, None)
 TOKENS = [
     *[
         "0",
@@ -125,7 +125,7 @@ def mutated_message(message, rng):
 def auction_request(path):
     with suppress(DecodeError):
         request = read_request(auction_pb2.RunAuctionRequest.FromString(path.read_bytes()))
-        result = run_auction(FEED, request)
+        result = FEED.run_one(request)
         write_result(auction_pb2.RunAuctionResponse(), request, result)
         bids = {bid.bidder_id: bid.price_micros for bid in request.bids}
         for award in result.awards:
@@ -148,7 +148,7 @@ def manifest(path):
     folder = home / FEED.name / version
     shutil.copytree(MODELS.folder(FEED.name, FEED.version), folder, copy_function=os.symlink)
     path.replace(folder / MANIFEST)
-    describe(Registry(Models(home)).stored(FEED.name, version), None)
+    mechanism_message(Registry(Models(home)).stored(FEED.name, version), None)
 
 
 def rollout(path):

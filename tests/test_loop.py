@@ -8,8 +8,8 @@ import pytest
 
 from pn_client import Client, label_for
 from pn_core.bundles.models import Models
-from pn_core.spec import LogColumns
 from pn_trainer.traffic.bid_log import read_bid_log
+from pn_trainer.traffic.log_columns import LogColumns
 from tests.support.labelling import PN_CLIENT
 from tests.support.server import eventually, running_server
 from tests.support.trainer import SPEC, pn_trainer

@@ -3,7 +3,6 @@
 The label store's fixture is in tests/labels.
 """
 
-import json
 import shutil
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import safetensors.numpy
 import torch
 
 from pn_common.errors import BrokenBundleError
-from pn_core.bundles.bundle import LABELS, MANIFEST, WEIGHTS, Bundle
+from pn_core.bundles.bundle import LABELS, WEIGHTS
 from pn_core.bundles.manifest import FORMAT_VERSION
 from pn_core.bundles.models import Models
 from pn_trainer.report import render
@@ -33,12 +32,6 @@ def test_a_bundle_opens_whole(name):
     assert bundle.version in render(bundle)
 
 
-def test_a_default_spec_is_stored_with_the_keys_that_older_servers_know():
-    bundle = Models(STORED / "models").open("feed")
-    stored = json.loads(bundle.files[MANIFEST])["spec"]
-    assert bundle.manifest.spec.model_dump(mode="json") == stored
-
-
 def test_logged_auctions_replay_with_the_same_awards():
     assert pn_trainer(STORED, "replay", "auctions").startswith("120 of 120 ")
 
@@ -53,7 +46,7 @@ def test_a_newer_bundle_format_is_refused(tmp_path):
     models = Models(shutil.copytree(STORED / "models", tmp_path / "models"))
     bundle = models.open("feed")
     manifest = bundle.manifest.model_copy(update={"format_version": FORMAT_VERSION + 1})
-    newer = Bundle.seal(manifest, bundle.files)
+    newer = bundle.seal(manifest, bundle.files)
     models.publish(newer)
     with pytest.raises(BrokenBundleError, match="upgrade PreferenceNet"):
         models.open("feed", newer.version)

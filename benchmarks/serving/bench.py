@@ -14,9 +14,9 @@ import psutil
 
 from benchmarks.serving.load import Connection, Run, Traffic
 from pn_common.errors import NotFoundError
-from pn_core.auction import run_auctions
-from pn_core.bundles.bundle import Bundle
+from pn_core.bundles import rollout as rollouts
 from pn_core.bundles.models import Models
+from pn_core.formats.slots.bundle import SlotsBundle
 from pn_server.api.wire import read_request
 from preferencenet.v1 import auction_pb2 as pb
 from tests.support.server import Server, running_server
@@ -26,17 +26,17 @@ LOAD_CORE = 1
 SERVICE = "/preferencenet.v1.AuctionService/"
 
 
-def size_of(bundle: Bundle) -> str:
+def size_of(bundle: SlotsBundle) -> str:
     return f"{bundle.auction.seats}x{len(bundle.auction.slots)}"
 
 
-def title(bundle: Bundle) -> str:
+def title(bundle: SlotsBundle) -> str:
     unit = " unit" if bundle.auction.demand == "unit" else ""
-    unscored = "" if bundle.scorer else ", no scorer"
-    return f"{size_of(bundle)}{unit} {bundle.manifest.spec.family}{unscored}"
+    unscored = "" if bundle.seated.scorer else ", no scorer"
+    return f"{size_of(bundle)}{unit} {bundle.manifest.family}{unscored}"
 
 
-def load_bundles(folder: Path, size: str | None = None) -> list[Bundle]:
+def load_bundles(folder: Path, size: str | None = None) -> list[SlotsBundle]:
     """The current, or else the newest, version of each mechanism, smallest first."""
     models = Models(folder)
     bundles = [
@@ -46,22 +46,20 @@ def load_bundles(folder: Path, size: str | None = None) -> list[Bundle]:
     bundles = [bundle for bundle in bundles if size in (None, size_of(bundle))]
     if not bundles:
         raise NotFoundError(f"no {size or 'trained'} mechanism in {folder}; run `train` first")
-    return sorted(bundles, key=lambda one: (one.cells, title(one)))
+    return sorted(bundles, key=lambda one: (one.auction.cells, title(one)))
 
 
-def new_version(bundle: Bundle, name: str) -> Bundle:
-    spec = bundle.manifest.spec.model_copy(update={"name": name})
-    update = {"spec": spec, "created_at": datetime.now(UTC)}
-    return Bundle.seal(bundle.manifest.model_copy(update=update), bundle.files)
+def new_version(bundle: SlotsBundle, name: str) -> SlotsBundle:
+    return bundle.revised(name=name, created_at=datetime.now(UTC))
 
 
-def put_in_service(models: Models, bundle: Bundle) -> None:
+def put_in_service(models: Models, bundle: SlotsBundle) -> None:
     models.publish(bundle)
-    models.promote(bundle.name, bundle.version, force=True)
+    rollouts.promote(models, bundle.name, bundle.version, force=True)
 
 
 @contextmanager
-def serving(bundles: Iterable[Bundle], *options: object) -> Iterator[tuple[Server, Models]]:
+def serving(bundles: Iterable[SlotsBundle], *options: object) -> Iterator[tuple[Server, Models]]:
     """pn-server on one core and a scratch models folder, with this process on the other core."""
     os.sched_setaffinity(0, {LOAD_CORE})
     gc.freeze()  # A full collection in this process would count as the server's latency.
@@ -74,7 +72,7 @@ def serving(bundles: Iterable[Bundle], *options: object) -> Iterator[tuple[Serve
             yield one, models
 
 
-def requests_for(bundle: Bundle, count: int, seed: int = 0) -> list[pb.RunAuctionRequest]:
+def requests_for(bundle: SlotsBundle, count: int, seed: int = 0) -> list[pb.RunAuctionRequest]:
     """Every seat filled, with bids from the trained range and default diagnostics."""
     rng = np.random.default_rng(seed)
     auction, trained = bundle.auction, bundle.manifest.conditions
@@ -98,13 +96,13 @@ def requests_for(bundle: Bundle, count: int, seed: int = 0) -> list[pb.RunAuctio
 class Workload:
     """Requests for one mechanism, and the awards that each of its versions must give for them."""
 
-    def __init__(self, bundle: Bundle) -> None:
+    def __init__(self, bundle: SlotsBundle) -> None:
         self.requests = requests_for(bundle, 512)
         self._awards: dict[str, list[list[tuple[str, str, int]]]] = {}
         self.expect(bundle)
 
-    def expect(self, bundle: Bundle) -> None:
-        results = run_auctions(bundle, list(map(read_request, self.requests)))
+    def expect(self, bundle: SlotsBundle) -> None:
+        results = bundle.run(list(map(read_request, self.requests)))
         self._awards[bundle.version] = [_awards(result) for result in results]
 
     def is_right(self, number: int, response: pb.RunAuctionResponse) -> bool:

@@ -24,7 +24,8 @@ from benchmarks.serving.bench import (
     title,
 )
 from benchmarks.serving.load import Traffic
-from pn_core.bundles.bundle import MECHANISM, Bundle
+from pn_core.formats.slots.bundle import SlotsBundle
+from pn_core.formats.slots.design import SEATED
 from tests.support.server import Server, eventually, free_port
 
 HERE = Path(__file__).parent
@@ -32,7 +33,7 @@ MLSERVER_REQUIREMENTS = ["mlserver==1.7.1", "uvloop==0.21.*", "onnxruntime"]
 MLSERVER_BATCHES = (32, 64)
 
 
-def measure(bundles: list[Bundle], mlserver_venv: Path, seconds: float) -> None:
+def measure(bundles: list[SlotsBundle], mlserver_venv: Path, seconds: float) -> None:
     _install_mlserver(mlserver_venv)
     costs_us = {}
     with serving(bundles) as (server, _):
@@ -91,7 +92,7 @@ def _peer(command: list[object], address: str, traffic: Traffic, **options) -> I
             process.kill()
 
 
-def _echo_us(bundle: Bundle, seconds: float) -> float:
+def _echo_us(bundle: SlotsBundle, seconds: float) -> float:
     bodies, address = Workload(bundle).unary().bodies, f"127.0.0.1:{free_port()}"
     traffic = Traffic("/Echo/Echo", bodies, lambda number, reply: reply == bodies[number])
     with _peer([sys.executable, HERE / "echo_peer.py", address], address, traffic) as pid:
@@ -104,11 +105,15 @@ def _install_mlserver(venv: Path) -> None:
         subprocess.run([venv / "bin/pip", "install", "-q", *MLSERVER_REQUIREMENTS], check=True)
 
 
-def _mlserver_us(venv: Path, bundle: Bundle, work: Workload, batch: int, seconds: float) -> float:
+def _mlserver_us(
+    venv: Path, bundle: SlotsBundle, work: Workload, batch: int, seconds: float
+) -> float:
     """In one process, with adaptive batching, and without metrics or access logs."""
     slots = bundle.auction.slots
     bids = [[[bid.price_micros[s] for s in slots] for bid in one.bids] for one in work.requests]
-    allocations, _ = bundle.mechanism(np.array(bids, float), np.zeros((len(bids), len(slots))))
+    allocations, _ = bundle.seated.mechanism(
+        bids=np.array(bids, float), floors=np.zeros((len(bids), len(slots)))
+    )
     encode = [venv / "bin/python", HERE / "mlserver_peer.py"]
     bodies = subprocess.check_output(encode, input=json.dumps(bids), text=True).split()
     traffic = Traffic(
@@ -134,7 +139,7 @@ def _mlserver_us(venv: Path, bundle: Bundle, work: Workload, batch: int, seconds
     with tempfile.TemporaryDirectory() as home:
         Path(home, "settings.json").write_text(json.dumps(settings))
         Path(home, "model-settings.json").write_text(json.dumps(model))
-        Path(home, MECHANISM).write_bytes(bundle.files[MECHANISM])
+        Path(home, SEATED.mechanism).write_bytes(bundle.files[SEATED.mechanism])
         shutil.copy(HERE / "mlserver_peer.py", home)
         with _peer([venv / "bin/mlserver", "start", "."], address, traffic, cwd=home) as pid:
             return saturate(address, pid, traffic, 64, seconds)[0]

@@ -30,8 +30,9 @@ from benchmarks.serving.bench import (
     title,
 )
 from benchmarks.serving.load import Connection, Run
-from pn_core.bundles.bundle import Bundle
+from pn_core.bundles import rollout as rollouts
 from pn_core.bundles.models import Models
+from pn_core.formats.slots.bundle import SlotsBundle
 from preferencenet.v1 import auction_pb2 as pb
 from preferencenet.v1 import auction_pb2_grpc
 from tests.support.server import eventually
@@ -72,9 +73,9 @@ def _reloads(root: Path, name: str, other_version: str) -> Iterator[None]:
         yield
         time.sleep(RELOAD_EVERY_S / 2)
         if models.current(name) == other_version:
-            models.rollback(name)
+            rollouts.rollback(models, name)
         else:
-            models.promote(name, other_version, force=True)
+            rollouts.promote(models, name, other_version, force=True)
         time.sleep(RELOAD_EVERY_S / 2 - 0.1)
 
 
@@ -87,7 +88,7 @@ def _thorough_checks(address: str, body: bytes) -> Iterator[None]:
         yield
 
 
-def latency(bundles: list[Bundle], rounds: int) -> None:
+def latency(bundles: list[SlotsBundle], rounds: int) -> None:
     """Capacity is measured before each stretch of traffic: a shared machine's speed drifts."""
     for bundle in bundles:
         name, work, other = title(bundle), Workload(bundle), new_version(bundle, bundle.name)
@@ -120,7 +121,7 @@ def _failures(run: Run) -> str:
     return ", ".join(f"{calls:,} {cause}" for cause, calls in run.failures.items()) or "no failures"
 
 
-def overload(bundles: list[Bundle], seconds: float) -> None:
+def overload(bundles: list[SlotsBundle], seconds: float) -> None:
     for bundle in bundles:
         name, work = title(bundle), Workload(bundle)
         with serving([bundle]) as (server, _):
@@ -149,7 +150,7 @@ def overload(bundles: list[Bundle], seconds: float) -> None:
             report(f"{name}: recovery", f"{recovery_s:.2f} s", "1 s", recovery_s < 1)
 
 
-def soak(bundles: list[Bundle], seconds: float, changes: int, calls_per_s: float) -> None:
+def soak(bundles: list[SlotsBundle], seconds: float, changes: int, calls_per_s: float) -> None:
     """Successive versions come from different bundles, so a mixed answer is a wrong one."""
     sources = cycle(bundles)
     first = new_version(next(sources), "soak")
@@ -170,7 +171,7 @@ def soak(bundles: list[Bundle], seconds: float, changes: int, calls_per_s: float
             time.sleep(max(0, started_s + (change + 0.5) * seconds / changes - time.monotonic()))
             memory.append(memory_mb(server))
             if change % 3 == 2:
-                models.rollback("soak")
+                rollouts.rollback(models, "soak")
             else:
                 bundle = new_version(next(sources), "soak")
                 work.expect(bundle)
@@ -192,7 +193,7 @@ def soak(bundles: list[Bundle], seconds: float, changes: int, calls_per_s: float
     report("peak memory, second fifth and last", figure, "no growth", late_mb < 1.02 * early_mb)
 
 
-def replay(bundles: list[Bundle], auctions: int) -> None:
+def replay(bundles: list[SlotsBundle], auctions: int) -> None:
     """Serve auctions with floors, missing bids and fresh seeds, then replay the log."""
     with tempfile.TemporaryDirectory() as log, serving(bundles, "--auction-log", log) as pair:
         server, models = pair

@@ -17,9 +17,10 @@ import click
 
 from benchmarks.training import runs
 from pn_common.money import MICROS_PER_UNIT
+from pn_core.bundles import rollout as rollouts
 from pn_core.bundles.models import Models
-from pn_core.spec import LogColumns
 from pn_trainer.traffic.bid_log import read_bid_log
+from pn_trainer.traffic.log_columns import LogColumns
 
 COLUMNS = {"auction": "auctionid", "bidder": "bidder", "bid": "bid", "floor": "openbid"}
 FOLDS, SLOT, SEEDS = 5, "s1", 20
@@ -58,12 +59,12 @@ def _five_folds(path: Path, family: str) -> runs.Row:
             spec = runs.spec_of(seats, 1, family=family, values={"log": "bids.csv"})
             bundle = runs.train(folder, spec)
             passed += not bundle.manifest.failures
-            Models(folder / "models").promote(runs.NAME, bundle.version, force=True)
+            rollouts.promote(Models(folder / "models"), runs.NAME, bundle.version, force=True)
             with runs.served(folder) as client:
                 for bids, floors in auctions[fold::FOLDS]:
                     theirs.append(second_price((bids, floors), reserve))
                     for seed in range(SEEDS):
-                        result = client.run_auction(runs.NAME, bids, floor_micros=floors, seed=seed)
+                        result = client.runs.NAME.run_one(bids, floor_micros=floors, seed=seed)
                         ours.append(sum(each.expected_payment_micros for each in result.bidders))
                         violations += sum(each.allocation[SLOT] for each in result.bidders) > 1
                         violations += sum(

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from pn_core.spec import AuctionSpec
+from pn_core.formats.slots.settings import SlotsAuction
 from pn_trainer.simulation.verdicts import Rule
 
 Slack = Callable[[Tensor, Tensor], Tensor]
@@ -34,5 +34,5 @@ def sponsor(allocation: Tensor, eligible: Tensor) -> Tensor:
 OWN_RULES: dict[str, Slack] = {"cap": cap, "first-slot": first_slot, "sponsor": sponsor}
 
 
-def slack_of(rule: str, auction: AuctionSpec) -> Slack:
+def slack_of(rule: str, auction: SlotsAuction) -> Slack:
     return Rule(rule, auction).slack if rule in RULES else OWN_RULES[rule]

@@ -22,13 +22,13 @@ from benchmarks.training.hidden_rules import OWN_RULES, RULES, Slack, slack_of
 from pn_client import Client, label_for
 from pn_common.errors import InvalidInputError
 from pn_common.money import MICROS_PER_UNIT
-from pn_core.bundles.bundle import Bundle
+from pn_core.formats.slots.bundle import SlotsBundle
 from pn_core.formats.slots.outcome import infer
-from pn_core.spec import Spec
 from pn_trainer.families.learner import Stage
 from pn_trainer.families.truthful.learner import TruthfulLearner
 from pn_trainer.simulation.labellers import flip_chance
 from pn_trainer.simulation.verdicts import SAFE_SLACK
+from pn_trainer.specs.slots import SlotsSpec
 from pn_trainer.traffic.market import SimulatedMarket
 from preferencenet.v1.labels_pb2 import Allocation, Question
 
@@ -96,7 +96,7 @@ class _Known:
 def _with_the_rule_known(case: Case) -> runs.Row:
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    spec = Spec.model_validate(case.spec)
+    spec = SlotsSpec.model_validate(case.spec)
     market = SimulatedMarket(spec, torch.device("cpu"))
     learner, known = (
         TruthfulLearner(spec, market, fair=True),
@@ -149,13 +149,13 @@ def _answer(client: Client, case: Case, slack: Slack, rng: np.random.Generator, 
         )
 
 
-def _measured(bundle: Bundle, slack: Slack, rng: np.random.Generator) -> list[float]:
+def _measured(bundle: SlotsBundle, slack: Slack, rng: np.random.Generator) -> list[float]:
     """Revenue, and PCA by the true rule, of the exported bundle."""
     size = (bundle.auction.seats, len(bundle.auction.slots))
     revenues, passes = [], []
     for _ in range(AUCTIONS // 1000):
         bids = np.rint(rng.random((1000, *size)) * MICROS_PER_UNIT)
-        outcome = infer(bundle, bids, np.zeros((1000, size[1])))
+        outcome = infer(bundle.seated, bids, np.zeros((1000, size[1])))
         shares = torch.tensor(outcome.allocation)
         revenues.append(outcome.payments.sum(1).mean() / MICROS_PER_UNIT)
         passes.append(float((slack(shares, torch.ones_like(shares)) >= 0).double().mean()))

@@ -15,7 +15,7 @@ import torch
 from benchmarks.training import runs
 from pn_client import Client, auction_request
 from pn_common.money import MICROS_PER_UNIT
-from pn_core.bundles.bundle import Bundle
+from pn_core.formats.slots.bundle import SlotsBundle
 from pn_core.labels.training import stored_labels
 from pn_trainer.preference.fitting import fit_scorer
 from pn_trainer.simulation.rules.tvf import tvf
@@ -77,7 +77,7 @@ def rule(family: str) -> None:
     runs.print_rows({family: row | {"PCA": 100 * float(passes.double().mean())}})
 
 
-def _held_out_accuracy(folder: Path, bundle: Bundle) -> float:
+def _held_out_accuracy(folder: Path, bundle: SlotsBundle) -> float:
     """The share of votes that the whole scorer predicts, in five folds by pair."""
     labels = stored_labels(runs.labels_url(folder), runs.NAME, bundle.auction).labels
     pairs = np.stack([labels.a, labels.b], 1).reshape(len(labels), 2, -1).round(6).tolist()

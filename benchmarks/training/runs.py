@@ -14,8 +14,8 @@ import tomlkit
 
 from pn_client import Client
 from pn_common.errors import PreferenceNetError
-from pn_core.bundles.bundle import Bundle
 from pn_core.bundles.models import Models
+from pn_core.formats.slots.bundle import SlotsBundle
 from pn_trainer.cli import cli
 from tests.support.server import eventually, running_server
 
@@ -43,7 +43,7 @@ def labels_url(folder: Path) -> str:
     return f"sqlite:///{folder}/labels.db"
 
 
-def trainer(folder: Path, *arguments: object) -> Bundle:
+def trainer(folder: Path, *arguments: object) -> SlotsBundle:
     """Run `pn-trainer train` or `retrain` in this process, and give the newest bundle."""
     options = ["--models", folder / "models", "--labels", labels_url(folder)]
     quiet = io.StringIO()
@@ -58,7 +58,7 @@ def trainer(folder: Path, *arguments: object) -> Bundle:
     return models.open(NAME, models.versions(NAME)[-1])
 
 
-def train(folder: Path, spec: Row) -> Bundle:
+def train(folder: Path, spec: Row) -> SlotsBundle:
     return trainer(folder, "train", write_spec(folder, spec))
 
 
@@ -105,7 +105,7 @@ def served(folder: Path) -> Iterator[Client]:
         yield client
 
 
-def wait_for(client: Client, bundle: Bundle) -> None:
+def wait_for(client: Client, bundle: SlotsBundle) -> None:
     """Until the server has seen a new bundle, and serves it unless it failed its gates."""
     newest = bool(bundle.manifest.failures)
     eventually(lambda: client.get_mechanism(NAME, newest=newest).version == bundle.version)

@@ -18,7 +18,7 @@ from benchmarks.training.runs import (
     spec_of,
     train,
 )
-from pn_core.bundles.manifest import Audit
+from pn_core.formats.slots.manifest import SlotsAudit
 from pn_trainer.evaluation.audit import audit_afresh
 
 _SPARSE = {"uniform": [0, 1], "presence": 0.8, "bid_rate": 0.8, "floors": [0, 0.4]}
@@ -29,7 +29,7 @@ def main() -> None:
     pass
 
 
-def _audited(spec: Row, auctions: int = 200_000) -> tuple[Audit, bool]:
+def _audited(spec: Row, auctions: int = 200_000) -> tuple[SlotsAudit, bool]:
     """A fresh audit, and whether the bundle passed its gates."""
     with tempfile.TemporaryDirectory() as folder:
         bundle = train(Path(folder), spec)

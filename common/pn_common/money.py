@@ -10,3 +10,8 @@ MAX_AMOUNT = Decimal(MAX_MICROS) / MICROS_PER_UNIT
 def to_micros(amount: Decimal) -> int:
     """The nearest whole number of micros."""
     return round(amount * MICROS_PER_UNIT)
+
+
+def in_units(micros: float) -> str:
+    """An amount as text, to the micro."""
+    return f"{Decimal(micros) / MICROS_PER_UNIT:,.6f}"

@@ -11,7 +11,7 @@ SEEDS = 2**64
 
 
 def seat_rank(seed: int, bidder_id: str) -> bytes:
-    """Interchangeable bidders take seats in the order of this: BLAKE2s("seat", seed, id)."""
+    """Bidders take seats, and win ties, in the order of this: BLAKE2s("seat", seed, id)."""
     return blake2s(b"seat" + seed.to_bytes(8, "little") + bidder_id.encode()).digest()
 
 
@@ -21,6 +21,6 @@ def draw_bytes(seed: int, count: int) -> bytes:
 
 
 def traffic_point(seed: int) -> float:
-    """A point in [0, 1) from SHAKE-128("traffic", seed). Under its share, a candidate answers."""
+    """A point in [0, 1) from SHAKE-128("traffic", seed). Under its share, a canary answers."""
     digest = shake_128(b"traffic" + seed.to_bytes(8, "little")).digest(6)
     return int.from_bytes(digest, "little") / 2**48

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from pn_common.money import MAX_MICROS
 from pn_core.arrays import NO_BID
-from pn_core.auction import run_auction, run_auctions
 from pn_core.formats.slots.outcome import infer
 from pn_core.records import Bid, RegretCheck, RejectionReason, Request
 from pn_core.seeds import seat_rank
@@ -33,7 +32,7 @@ def requests(draw, bundle, *, usual=False):
             if draw(st.integers(0, 9)) < (8 if slot in slots else 1):
                 prices[slot] = draw(st.one_of(amounts, amounts, st.sampled_from(near_floor)))
         bids.append(Bid(bidder_id, prices))
-    delivered = draw(st.sampled_from(["", *slots])) if bundle.auction.supply else ""
+    delivered = draw(st.sampled_from(slots)) if bundle.auction.supply else ""
     return Request("feed", bids, draw(st.integers(0, 2**64 - 1)), floors, deliver_slot=delivered)
 
 
@@ -61,7 +60,7 @@ def best_selling_request(bundle):
     ]
     sold = [
         sum(sum(bidder.allocation.values()) for bidder in result.bidders)
-        for result in run_auctions(bundle, tried)
+        for result in bundle.run(tried)
     ]
     return tried[np.argmax(sold)]
 
@@ -69,7 +68,7 @@ def best_selling_request(bundle):
 @given(st.data())
 def test_billing(bundle, data):
     request = data.draw(requests(bundle))
-    result = run_auction(bundle, request)
+    result = bundle.run_one(request)
     bids = {bid.bidder_id: bid for bid in request.bids}
     assert [bidder.bidder_id for bidder in result.bidders] == list(bids)
     for slot in bundle.auction.slots:
@@ -102,7 +101,7 @@ def test_awards_average_to_the_allocation_and_prices_to_the_expected_payment(bun
     delivered = rng.choice(slots, draws, p=supply).tolist() if supply else [""] * draws
     sent = [replace(request, seed=seed, deliver_slot=slot) for seed, slot in enumerate(delivered)]
     expected, seen = Counter(), Counter()
-    for result in run_auctions(bundle, sent):
+    for result in bundle.run(sent):
         for bidder in result.bidders:
             expected[bidder.bidder_id] += bidder.expected_payment_micros / 1e6
             for slot, share in bidder.allocation.items():
@@ -119,7 +118,7 @@ def test_awards_average_to_the_allocation_and_prices_to_the_expected_payment(bun
 @given(st.data())
 def test_the_score_is_of_the_allocation_as_served(bundle, data):
     request = data.draw(requests(bundle))
-    result = run_auction(bundle, request)
+    result = bundle.run_one(request)
     auction = bundle.auction
     present = [bid for bid in request.bids if any(is_valid(request, bid, s) for s in auction.slots)]
     order = auction.bidder_ids or sorted(
@@ -147,7 +146,7 @@ def test_the_better_bid_gains_the_regret_on_the_auction_as_served(bundle, check,
         worth = sum(share * weights(bundle)[s] * values.get(s, 0) for s, share in shares)
         return worth - bidder.expected_payment_micros
 
-    for position, bidder in enumerate(run_auction(bundle, request).bidders):
+    for position, bidder in enumerate(bundle.run_one(request).bidders):
         assert (bidder.regret_micros > 0) == (bidder.better_bid_micros is not None)
         if bidder.regret_micros > 0:
             assert not bidder.regret_proven
@@ -155,16 +154,16 @@ def test_the_better_bid_gains_the_regret_on_the_auction_as_served(bundle, check,
             bids[position] = Bid(bidder.bidder_id, bidder.better_bid_micros)
             lie = replace(request, bids=bids, regret_check=RegretCheck.NONE)
             values = request.bids[position].price_micros
-            gain = utility(run_auction(bundle, lie).bidders[position], values)
+            gain = utility(bundle.run_one(lie).bidders[position], values)
             assert gain - utility(bidder, values) == pytest.approx(bidder.regret_micros, abs=0.01)
 
 
 @given(st.data())
 def test_unchecked_regret_is_absent_and_changes_nothing_else(bundle, data):
     request = data.draw(requests(bundle))
-    unchecked = run_auction(bundle, replace(request, regret_check=RegretCheck.NONE))
+    unchecked = bundle.run_one(replace(request, regret_check=RegretCheck.NONE))
     assert all(b.regret_micros is None and not b.regret_proven for b in unchecked.bidders)
-    assert unchecked.awards == run_auction(bundle, request).awards
+    assert unchecked.awards == bundle.run_one(request).awards
 
 
 @given(st.data())
@@ -175,7 +174,7 @@ def test_the_order_of_bids_and_the_request_id_make_no_difference(bundle, data):
         for bid in data.draw(st.permutations(request.bids))
     ]
     results = [
-        run_auction(bundle, one) for one in (request, replace(request, bids=bids, request_id="x"))
+        bundle.run_one(one) for one in (request, replace(request, bids=bids, request_id="x"))
     ]
     for result in results:
         result.bidders.sort(key=lambda bidder: bidder.bidder_id)
@@ -190,20 +189,20 @@ def test_a_batch_gives_what_each_auction_gives_alone(bundle, data):
         replace(request, regret_check=data.draw(checks))
         for request in data.draw(st.lists(requests(bundle), min_size=2, max_size=9))
     ]
-    assert run_auctions(bundle, batch * 8) == [run_auction(bundle, one) for one in batch] * 8
+    assert bundle.run(batch * 8) == [bundle.run_one(one) for one in batch] * 8
 
 
 @given(st.data())
 def test_the_rest_run_as_if_a_rejected_bid_had_not_been_sent(bundle, data):
     request = replace(data.draw(requests(bundle)), regret_check=RegretCheck.NONE)
-    result = run_auction(bundle, request)
+    result = bundle.run_one(request)
     rejected = [(one.bidder_id, one.slot_id) for one in result.rejected_bids]
     assert len(set(rejected)) == len(rejected)
     kept = [
         Bid(id_, {slot: price for slot, price in prices.items() if (id_, slot) not in rejected})
         for id_, prices in ((bid.bidder_id, bid.price_micros) for bid in request.bids)
     ]
-    clean = run_auction(bundle, replace(request, bids=[bid for bid in kept if bid.price_micros]))
+    clean = bundle.run_one(replace(request, bids=[bid for bid in kept if bid.price_micros]))
     assert not clean.rejected_bids
     assert (clean.awards, clean.warnings) == (result.awards, result.warnings)
     assert clean.preference_score == result.preference_score
@@ -213,7 +212,7 @@ def test_the_rest_run_as_if_a_rejected_bid_had_not_been_sent(bundle, data):
 @given(st.data())
 def test_each_rejection_has_its_reason(bundle, data):
     request = data.draw(requests(bundle))
-    result = run_auction(bundle, request)
+    result = bundle.run_one(request)
     reasons = {(one.bidder_id, one.slot_id): one.reason for one in result.rejected_bids}
     for bid in request.bids:
         for slot, price in bid.price_micros.items():
@@ -236,5 +235,8 @@ def test_the_graph_itself_ignores_a_price_under_its_floor(bundle):
     values = rng.integers(1e6, size=(200, bundle.auction.seats, len(bundle.auction.slots))) * 1.0
     floors = rng.integers(6e5, size=values[:, 0].shape) * 1.0
     withdrawn = np.where(values >= floors[:, None], values, NO_BID)
-    gaps = infer(bundle, values, floors).payments - infer(bundle, withdrawn, floors).payments
+    gaps = (
+        infer(bundle.seated, values, floors).payments
+        - infer(bundle.seated, withdrawn, floors).payments
+    )
     assert abs(gaps).max() < 1e-3

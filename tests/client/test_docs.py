@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from pn_core.bundles import rollout as rollouts
 from tests.support.labelling import ROOT, publish
 from tests.support.server import eventually
 
@@ -14,7 +15,7 @@ PAGES = "\n".join((ROOT / name).read_text("utf-8") for name in NAMES)
 
 @pytest.fixture(scope="module", autouse=True)
 def feed(site):
-    site.models.promote("feed", publish(site.models, "feed").version)
+    rollouts.promote(site.models, "feed", publish(site.models, "feed").version)
     eventually(lambda: "feed" in [mechanism.name for mechanism in site.client.list_mechanisms()])
 
 

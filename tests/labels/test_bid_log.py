@@ -1,8 +1,8 @@
 import pytest
 
 from pn_common.errors import InvalidInputError
-from pn_core.spec import LogColumns
 from pn_trainer.traffic.bid_log import read_bid_log
+from pn_trainer.traffic.log_columns import LogColumns
 from tests.support.labelling import SHARED_DATA
 
 LOG = """auction,bidder,slot,bid,floor

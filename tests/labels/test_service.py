@@ -8,8 +8,8 @@ import pytest
 
 from pn_client import CallError, label_for
 from pn_core.bundles.manifest import LabelUse, PreferenceInfo
+from pn_core.formats.slots.settings import SlotsAuction
 from pn_core.labels.training import FAILED_CHECK, stored_labels
-from pn_core.spec import AuctionSpec
 from preferencenet.v1 import labels_pb2 as pb
 from preferencenet.v1.labels_pb2_grpc import LabelServiceStub
 from tests.support.labelling import publish, running_site, verdict
@@ -58,7 +58,7 @@ def test_labels_that_do_not_fit_a_later_spec_are_counted(site, was, now, left_ou
     name = site.mechanism(bidders=was)
     second_only = verdict("2", [0, 0, 0.7, 0.7], names={"eligible": [False, False, True, True]})
     site.client.submit_labels(name, [verdict("1"), second_only])
-    auction = AuctionSpec(**{"slots": ("women", "men"), "bidders": was, **now})
+    auction = SlotsAuction(**{"slots": ("women", "men"), "bidders": was, **now})
     found = stored_labels(site.labels_url, name, auction)
     assert found.left_out == left_out
     assert len(found.labels) == len(found.fingerprints) == 2 - sum(left_out.values())

@@ -14,16 +14,16 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from pn_common.errors import InvalidInputError
+from pn_core.formats.slots.settings import SlotsAuction
 from pn_core.labels import schema
 from pn_core.labels.records import Answer, Label, Layout, pack_shares
 from pn_core.labels.store import IdTakenError, LabelStore, StoreUnavailableError
 from pn_core.labels.training import FAILED_CHECK, stored_labels
-from pn_core.spec import AuctionSpec
 from tests.support.labelling import ROOT
 from tests.support.server import eventually
 from tests.support.services import postgres_cluster
 
-AUCTION = AuctionSpec(slots=("women", "men"), bidders=2)
+AUCTION = SlotsAuction(slots=("women", "men"), bidders=2)
 LAYOUT = Layout.of(AUCTION)
 
 
@@ -193,7 +193,7 @@ def test_a_store_in_the_first_format_opens_whole(tmp_path):
     with closing(LabelStore(url, create=True)) as store:
         assert [label.free_text for _, label in store.scan("feed")] == [*[""] * 4, "Même mélange."]
     found = stored_labels(
-        url, "feed", AuctionSpec(slots=("women", "men"), bidders=("acme", "zenith"))
+        url, "feed", SlotsAuction(slots=("women", "men"), bidders=("acme", "zenith"))
     )
     assert found.labels.a.reshape(2, 4).tolist() == [[0.1, 0.2, 0.3, 0], [0.5] * 4]
     assert found.labels.a_eligible[0].tolist() == [[True, True], [True, False]]

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import grpc
 import pytest
 
+from pn_core.bundles import rollout as rollouts
 from preferencenet.v1 import auction_pb2 as pb
 from preferencenet.v1 import labels_pb2
 from tests.support.bundles import make_bundle
@@ -53,7 +54,7 @@ def publish(models, **settings):
 
 def promote(models, name="feed", **settings):
     version = publish(models, name=name, **settings)
-    models.promote(name, version)
+    rollouts.promote(models, name, version)
     return version
 
 

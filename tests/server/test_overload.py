@@ -10,7 +10,6 @@ import grpc
 import psutil
 import pytest
 
-from pn_core.auction import run_auction
 from pn_server.api.transport import Transport
 from pn_server.api.wire import read_request
 from pn_server.engine.admission import Admission
@@ -102,4 +101,4 @@ def test_a_batch_of_large_auctions_takes_turns_with_other_calls():
 
     results, waiting = asyncio.run(run())
     assert not waiting
-    assert [each.awards for each in results] == [run_auction(wide, one).awards for one in requests]
+    assert [each.awards for each in results] == [wide.run_one(one).awards for one in requests]

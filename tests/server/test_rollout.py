@@ -9,9 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pn_common.errors import InvalidInputError, NotFoundError
-from pn_core.auction import run_auction
-from pn_core.bundles.bundle import MANIFEST, MECHANISM, Bundle
+from pn_core.bundles import rollout as rollouts
 from pn_core.bundles.models import Models
+from pn_core.bundles.versions import MANIFEST
+from pn_core.formats.slots.design import SEATED
 from pn_core.records import Bid, Request
 from pn_server.engine.registry import Registry
 from pn_trainer.commands.rollout import canary, shadow
@@ -48,13 +49,14 @@ def two_versions(server, name):
 def test_promotion_and_rollback_fail_no_call_and_mix_no_versions(server):
     old, new = two_versions(server, "swap")
     with repeating(lambda: batch(server, [request("swap", seed=1)] * 300)) as answers:
-        server.models.promote("swap", new)
+        rollouts.promote(server.models, "swap", new)
         eventually(lambda: answers[-1][0].mechanism_version == new)
-        server.models.rollback("swap")
+        rollouts.rollback(server.models, "swap")
         eventually(lambda: answers[-1][0].mechanism_version == old)
     same = Request("swap", [Bid(*bid) for bid in BIDS.items()], 1)
     payments = {
-        version: run_auction(server.models.open("swap", version), same)
+        version: server.models.open("swap", version)
+        .run_one(same)
         .bidders[0]
         .expected_payment_micros
         for version in (old, new)
@@ -67,7 +69,7 @@ def test_promotion_and_rollback_fail_no_call_and_mix_no_versions(server):
 def test_a_request_may_pin_a_version_unless_it_failed_its_gates(server):
     old, new = two_versions(server, "pin")
     bundle = make_bundle(name="pin")
-    failed = Bundle.seal(bundle.manifest.model_copy(update={"failures": ("regret",)}), bundle.files)
+    failed = bundle.revised(failures=("regret",))
     server.models.publish(failed)
     sent = [request("pin", mechanism_version=version) for version in ("", old, new)]
     assert [response.mechanism_version for response in batch(server, sent)] == [old, old, new]
@@ -78,7 +80,7 @@ def test_a_request_may_pin_a_version_unless_it_failed_its_gates(server):
         server.auctions.RunAuction(pinned)
     with pytest.raises(InvalidInputError, match="--force"):
         invoke(canary, server.models, "pin", failed.version)
-    server.models.promote("pin", failed.version, force=True)
+    rollouts.promote(server.models, "pin", failed.version, force=True)
     assert server.auctions.RunAuction(pinned).mechanism_version == failed.version
 
 
@@ -106,7 +108,7 @@ def test_a_shadow_is_measured_but_never_seen(server):
     for version, role, responses in (old, "served", served), (new, "shadow", pinned):
         revenue = sum(award.price_micros for response in responses for award in response.awards)
         assert server.metric("pn_revenue_micros_total", version=version, role=role) == revenue
-    server.models.promote("dark", new)
+    rollouts.promote(server.models, "dark", new)
     wait_for_rollout(server, "dark", current_version=new, shadow_version="")
 
 
@@ -120,7 +122,7 @@ def force_current(models, name, version):
 
 def test_a_truncated_graph_leaves_the_old_version_serving_until_it_is_whole(server):
     old, new = two_versions(server, "torn")
-    graph = server.models.folder("torn", new) / MECHANISM
+    graph = server.models.folder("torn", new) / SEATED.mechanism
     whole = graph.read_bytes()
     graph.write_bytes(whole[:1000])
     force_current(server.models, "torn", new)
@@ -161,13 +163,13 @@ def test_a_bundle_that_loads_but_gives_nan_is_not_served(models):
     import onnx
 
     old = models.open("feed")
-    graph = onnx.ModelProto.FromString(old.files[MECHANISM])
+    graph = onnx.ModelProto.FromString(old.files[SEATED.mechanism])
     for tensor in graph.graph.initializer:
         if tensor.data_type == onnx.TensorProto.DOUBLE:
             tensor.CopyFrom(onnx.numpy_helper.from_array(np.full(tensor.dims, np.nan), tensor.name))
-    new = Bundle.seal(old.manifest, {**old.files, MECHANISM: graph.SerializeToString()})
+    new = old.revised({SEATED.mechanism: graph.SerializeToString()})
     models.publish(new)
-    models.promote("feed", new.version)
+    rollouts.promote(models, "feed", new.version)
     assert Registry(models).current("feed").version == old.version
 
 

@@ -10,10 +10,12 @@ import safetensors.numpy
 from filelock import FileLock
 
 from pn_core.bundles import bundle
-from pn_core.bundles.bundle import Bundle
-from pn_core.bundles.manifest import LabelUse, Manifest, PreferenceInfo
-from pn_core.spec import Spec
+from pn_core.bundles.manifest import LabelUse, PreferenceInfo
+from pn_core.bundles.versions import MANIFEST
+from pn_core.formats.slots.bundle import SlotsBundle
+from pn_core.formats.slots.manifest import DesignInfo, SlotsManifest
 from pn_trainer.digests import code_digest
+from pn_trainer.specs.slots import SlotsSpec
 
 
 def make_spec(
@@ -30,7 +32,7 @@ def make_spec(
 ):
     auction = {"slots": slots, "bidders": bidders, "demand": demand, "supply": supply}
     tables = {"values": {"uniform": [0, high]}, **tables}
-    return Spec.model_validate(
+    return SlotsSpec.model_validate(
         {"name": name, "family": family, "seed": seed, "auction": auction, **tables}
     )
 
@@ -48,9 +50,9 @@ def make_bundle(*, name="feed", scorer=True, **settings):
             arrays = {name: np.frombuffer(content, np.uint8) for name, content in files.items()}
             cache.write_bytes(safetensors.numpy.save(arrays))
     files = {name: array.tobytes() for name, array in safetensors.numpy.load_file(cache).items()}
-    manifest = Manifest.model_validate_json(files[bundle.MANIFEST])
-    update = {"created_at": datetime.now(UTC), "spec": spec.model_copy(update={"name": name})}
-    return Bundle.seal(manifest.model_copy(update=update), files)
+    manifest = SlotsManifest.model_validate_json(files[MANIFEST])
+    update = {"created_at": datetime.now(UTC), "name": name, "spec": manifest.spec | {"name": name}}
+    return SlotsBundle.seal(manifest.model_copy(update=update), files)
 
 
 def random_learner(spec):
@@ -121,11 +123,14 @@ def random_bundle(spec, *, scorer=True, learner=None):
         }
     )
     preference = PreferenceInfo(basis="slot", pass_mark="random parameters", labels=LabelUse())
-    manifest = Manifest(
+    manifest = SlotsManifest(
         created_at=datetime.now(UTC),
-        spec=spec,
-        strategyproof=learner.strategyproof,
+        name=spec.name,
+        family=spec.family,
+        spec=spec.model_dump(mode="json"),
+        auction=spec.auction,
+        seated=DesignInfo(strategyproof=learner.strategyproof),
         conditions=learner.market.conditions,
         preference=preference if scorer else None,
     )
-    return Bundle.seal(manifest, files)
+    return SlotsBundle.seal(manifest, files)

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 from pn_client import Client
 from pn_client.cli import command
-from pn_core.bundles.bundle import Bundle
+from pn_core.bundles import rollout as rollouts
 from pn_core.bundles.models import Models
 from pn_core.labels.training import stored_labels
 from preferencenet.v1 import labels_pb2 as pb
@@ -32,8 +32,8 @@ def publish(models, name, *, slots=("women", "men"), bidders=2, files=None, spec
     """A 2x2 bundle under other names, which saves exporting graphs for each."""
     bundle = make_bundle(name=name)
     spec = make_spec(name=name, slots=slots, bidders=bidders, **(spec or {}))
-    manifest = bundle.manifest.model_copy(update={"spec": spec, **changes})
-    bundle = Bundle.seal(manifest, {**bundle.files, **(files or {})})
+    stored = spec.model_dump(mode="json")
+    bundle = bundle.revised(files, spec=stored, auction=spec.auction, **changes)
     models.publish(bundle)
     return bundle
 
@@ -49,7 +49,7 @@ class Site:
         """The name of a new mechanism, which has no labels yet."""
         bundle = publish(self.models, f"m{uuid.uuid4().hex[:8]}", **settings)
         if promote:
-            self.models.promote(bundle.name, bundle.version)
+            rollouts.promote(self.models, bundle.name, bundle.version)
             eventually(lambda: bundle.name in [m.name for m in self.client.list_mechanisms()])
         return bundle.name
 
@@ -58,7 +58,7 @@ class Site:
 
     def for_training(self, name):
         newest = self.models.manifest(name, self.models.versions(name)[-1])
-        return stored_labels(self.labels_url, name, newest.spec.auction)
+        return stored_labels(self.labels_url, name, newest.auction)
 
     def run(self, *arguments, typed=None):
         """What pn-client prints, run in this process for speed. A user's mistake is raised."""

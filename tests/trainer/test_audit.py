@@ -36,14 +36,16 @@ def test_the_audit_finds_first_prices_known_regret():
 def test_the_search_finds_most_of_first_prices_regret_at_ten_slots():
     bundle = sealed_bid(first_price=True, slots=10)
     values, floors = np.rint(np.random.default_rng(0).random((40, 2, 10)) * 1e6), np.zeros((40, 10))
-    found = thorough_regret(bundle, values, floors, infer(bundle, values, floors)).gains.sum()
+    found = thorough_regret(
+        bundle.seated, values, floors, infer(bundle.seated, values, floors)
+    ).gains.sum()
     assert 0.9 < found / np.abs(values[:, 0] - values[:, 1]).sum() <= 1
 
 
 def test_a_false_proof_is_caught_among_many_seats():
     bundle = sealed_bid(first_price=True, slots=1, family="truthful", bidders=12)
     values, floors = np.arange(1.0, 13).reshape(1, 12, 1) * 80_000, np.zeros((1, 1))
-    regret = thorough_regret(bundle, values, floors, infer(bundle, values, floors))
+    regret = thorough_regret(bundle.seated, values, floors, infer(bundle.seated, values, floors))
     assert regret.proven.tolist() == [[True] * 11 + [False]]
     assert regret.gains[0, 11] == pytest.approx(80_000, rel=0.05)
 
@@ -78,15 +80,17 @@ def test_ten_times_the_effort_finds_at_most_a_tenth_more(slots, demand, low):
     values, floors = (
         np.rint(each.double().numpy() * market.scale_micros) for each in market.sample(40)
     )
-    outcome = infer(bundle, values, floors)
-    usual = thorough_regret(bundle, values, floors, outcome)
-    tenfold = thorough_regret(bundle, values, floors, outcome, Effort(64, restarts=10, steps=60))
+    outcome = infer(bundle.seated, values, floors)
+    usual = thorough_regret(bundle.seated, values, floors, outcome)
+    tenfold = thorough_regret(
+        bundle.seated, values, floors, outcome, Effort(64, restarts=10, steps=60)
+    )
     assert 0 < tenfold.gains.sum() <= 1.1 * usual.gains.sum()
-    assert fast_regret(bundle, values, floors, outcome).gains.sum() <= usual.gains.sum()
+    assert fast_regret(bundle.seated, values, floors, outcome).gains.sum() <= usual.gains.sum()
 
     bids = values.copy()
     bids[:, 0] = usual.bids[:, 0]
-    lied = infer(bundle, bids, floors)
+    lied = infer(bundle.seated, bids, floors)
     extra = (
         ((lied.allocation - outcome.allocation) * values).sum(2) - lied.payments + outcome.payments
     )

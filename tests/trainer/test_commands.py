@@ -3,8 +3,9 @@ import subprocess
 
 import pytest
 
-from pn_core.bundles.bundle import MECHANISM, SCORER
+from pn_core.bundles.bundle import SCORER
 from pn_core.bundles.models import Models
+from pn_core.formats.slots.design import SEATED
 from tests.support.server import eventually
 from tests.support.trainer import PN_TRAINER, SPEC, pn_trainer
 
@@ -61,7 +62,7 @@ def test_a_run_killed_in_training_and_in_export_ends_as_an_unbroken_one(tmp_path
     assert stages() == 0
     pn_trainer(tmp_path, "train", "spec.toml", "--models", "unbroken")
     resumed, unbroken = models.open("feed"), Models(tmp_path / "unbroken").open("feed")
-    assert [resumed.files[name] == unbroken.files[name] for name in (MECHANISM, SCORER)] == [
+    assert [resumed.files[name] == unbroken.files[name] for name in (SEATED.mechanism, SCORER)] == [
         True
     ] * 2
     assert resumed.manifest.audit.rule_pca.value >= 0.99

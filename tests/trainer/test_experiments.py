@@ -8,8 +8,8 @@ from pathlib import Path
 import distributed
 import pytest
 
-from pn_core.bundles.bundle import MECHANISM
 from pn_core.bundles.models import Models
+from pn_core.formats.slots.design import SEATED
 from pn_trainer.research.published import experiments, select
 from tests.support.labelling import ROOT
 from tests.support.server import eventually, free_port
@@ -60,7 +60,9 @@ def test_a_sweep_on_a_cluster_survives_a_worker_and_equals_a_local_one(tmp_path)
     assert local[0]["revenue"] != local[1]["revenue"]
     for here, there in zip(local, remote, strict=True):
         graphs = {
-            Models(tmp_path / folder / "models").open("feed", row["version"]).files[MECHANISM]
+            Models(tmp_path / folder / "models")
+            .open("feed", row["version"])
+            .files[SEATED.mechanism]
             for folder, row in (("sweep", here), ("remote", there))
         }
         assert len(graphs) == 1

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from pn_core.bundles import bundle as files
 from pn_core.bundles.runtime import Graph
+from pn_core.formats.slots.design import SEATED
 from pn_trainer.families.graphs import export_graphs
 from pn_trainer.preference.scorer import Scorer
 from pn_trainer.simulation.verdicts import Rules
@@ -40,12 +40,18 @@ def test_onnx_agrees_with_torch(settings, judge):
     micros = (bids.numpy() * scale, floors.numpy() * scale)
 
     for rows in (slice(1), slice(None)):
-        shares, charged = Graph(graphs[files.MECHANISM])(*(each[rows] for each in micros))
+        shares, charged = Graph(graphs[SEATED.mechanism])(
+            bids=micros[0][rows], floors=micros[1][rows]
+        )
         np.testing.assert_allclose(shares, allocation[rows], atol=1e-6)
         np.testing.assert_allclose(charged / scale, premiums[rows], atol=1e-6)
-    (scored,) = Graph(graphs[files.SCORER])(allocation.numpy(), eligible.numpy())
+    (scored,) = Graph(graphs[SEATED.scorer])(
+        allocation=allocation.numpy(), eligible=eligible.numpy()
+    )
     np.testing.assert_allclose(scored, scores, atol=1e-5)
-    _, explored = Graph(graphs[files.EXPLORER])(*(each.astype(np.float32) for each in micros))
+    _, explored = Graph(graphs[SEATED.explorer])(
+        bids=micros[0].astype(np.float32), floors=micros[1].astype(np.float32)
+    )
     np.testing.assert_allclose(explored / scale, premiums, atol=1e-4)
     checkout = str(Path(__file__).parents[2]).encode()
     assert not any(checkout in graph for graph in graphs.values())

@@ -5,12 +5,15 @@ import pytest
 import safetensors.numpy
 
 from pn_common.errors import InvalidInputError
-from pn_core.bundles.bundle import LABELS, Bundle
-from pn_core.bundles.manifest import Audit, Estimate, RegretAudit
+from pn_core.bundles import rollout as rollouts
+from pn_core.bundles.bundle import LABELS
+from pn_core.bundles.manifest import Estimate
 from pn_core.bundles.models import Models
-from pn_core.spec import TrainingSpec
+from pn_core.formats.slots.bundle import SlotsBundle
+from pn_core.formats.slots.manifest import RegretAudit, SlotsAudit
 from pn_trainer.evaluation.gates import failed_gates
 from pn_trainer.preference.evidence import Evidence
+from pn_trainer.specs.slots import SlotsTraining
 from tests.support.bundles import make_bundle, make_spec
 
 
@@ -21,7 +24,7 @@ def audit_of(regret=0.001, scorer_pca=1.0, rule_pca=1.0, sold=0.5):
     others = dict.fromkeys(
         ["p99", "under_floor", "best_response_revenue", "truthful_revenue"], exactly(0)
     )
-    return Audit(
+    return SlotsAudit(
         auctions=1,
         revenue=exactly(1),
         share_sold=exactly(sold),
@@ -43,8 +46,8 @@ def audit_of(regret=0.001, scorer_pca=1.0, rule_pca=1.0, sold=0.5):
     ],
 )
 def test_each_gate(gates, passing, failing, named):
-    assert failed_gates(TrainingSpec(**gates), audit_of(**passing)) == []
-    (failure,) = failed_gates(TrainingSpec(**gates), audit_of(**failing))
+    assert failed_gates(SlotsTraining(**gates), audit_of(**passing)) == []
+    (failure,) = failed_gates(SlotsTraining(**gates), audit_of(**failing))
     assert named in failure
 
 
@@ -53,7 +56,6 @@ def test_each_gate(gates, passing, failing, named):
     [
         ({}, False, "preference"),
         ({"slots": ("women", "teens")}, True, 'slot "men"'),
-        ({"bidders": 1}, True, "2 seats"),
         ({"bidders": ("a", "b")}, True, "open to any bidder"),
         ({"currency": "EUR"}, True, "currency USD"),
     ],
@@ -61,26 +63,25 @@ def test_each_gate(gates, passing, failing, named):
 def test_a_version_may_not_drop_what_callers_rely_on(tmp_path, auction, keeps_preference, named):
     models, current = Models(tmp_path), make_bundle()
     models.publish(current)
-    models.promote("feed", current.version)
-    spec = current.manifest.spec
+    rollouts.promote(models, "feed", current.version)
     changes = {
         "created_at": datetime.now(UTC),
-        "spec": spec.model_copy(update={"auction": spec.auction.model_copy(update=auction)}),
+        "auction": current.auction.model_copy(update=auction),
         "preference": current.manifest.preference if keeps_preference else None,
     }
-    new = Bundle.seal(current.manifest.model_copy(update=changes), current.files)
+    new = SlotsBundle.seal(current.manifest.model_copy(update=changes), current.files)
     models.publish(new)
     with pytest.raises(InvalidInputError, match=named):
-        models.promote("feed", new.version)
+        rollouts.promote(models, "feed", new.version)
     assert models.current("feed") == current.version
-    models.promote("feed", new.version, force=True)
+    rollouts.promote(models, "feed", new.version, force=True)
     assert models.current("feed") == new.version
 
 
 def test_training_stops_if_the_current_labels_have_vanished(tmp_path):
     bundle = make_bundle()
     used = safetensors.numpy.save({"fingerprints": np.arange(3, dtype=np.uint64)})
-    current = Bundle.seal(bundle.manifest, {**bundle.files, LABELS: used})
+    current = SlotsBundle.seal(bundle.manifest, {**bundle.files, LABELS: used})
     with pytest.raises(InvalidInputError, match=r"3 of the 3 labels .* were not deleted"):
         Evidence(make_spec(), f"sqlite:///{tmp_path}/labels.db", current)
     assert not list(tmp_path.iterdir())

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from pn_common.errors import InvalidInputError
-from pn_core.spec import read_spec
+from pn_trainer.specs.reading import read_spec
 
 GOOD = """
 name = "feed"

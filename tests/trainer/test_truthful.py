@@ -112,7 +112,7 @@ def test_search_finds_gains_only_for_bidders_under_a_floor(demand):
     bundle, rng = make_bundle(family="truthful", demand=demand), np.random.default_rng(0)
     values = np.rint(rng.random((300, 2, 2)) * rng.choice([1e6, 1e6, 1e10], (300, 2, 1)))
     floors = np.rint(rng.random((300, 2)) * 4e5)
-    outcome = infer(bundle, values, floors)
+    outcome = infer(bundle.seated, values, floors)
     under = under_floor(values, outcome) & outcome.eligible.any(2)
     for check in (fast_regret, thorough_regret):
         regret = check(bundle, values, floors, outcome)

@@ -8,9 +8,8 @@ from itertools import islice
 from msgspec.structs import replace
 
 from pn_common.errors import PreferenceNetError
-from pn_core.auction import run_auctions
 from pn_core.auction_log.files import Entry
-from pn_core.bundles.bundle import PASS_MARK, Bundle
+from pn_core.bundles.bundle import Bundle
 from pn_core.bundles.models import Models
 from pn_core.records import RegretCheck, Result
 
@@ -38,8 +37,11 @@ def replay(entries: Iterable[Entry], models: Models, version: str | None) -> Ite
             groups.setdefault(key, []).append(entry)
         for key, group in groups.items():
             if isinstance(found := bundle(*key), Bundle):
-                requests = [replace(one.request, regret_check=RegretCheck.NONE) for one in group]
-                yield from zip(group, run_auctions(found, requests), strict=True)
+                requests = [
+                    replace(one.request, regret_check=RegretCheck.NONE, dry_run=True)
+                    for one in group
+                ]
+                yield from zip(group, found.run(requests), strict=True)
             else:
                 yield from ((entry, found) for entry in group)
 
@@ -58,9 +60,9 @@ class Sales:
         self.awards += len(result.awards)
         earlier = self.revenue_micros.get(result.currency, 0)
         self.revenue_micros[result.currency] = earlier + sum(a.price_micros for a in result.awards)
-        if result.preference_score is not None:
+        if result.preference_met is not None:
             self.scored += 1
-            self.preference_met += result.preference_score >= PASS_MARK
+            self.preference_met += result.preference_met
 
 
 @dataclass

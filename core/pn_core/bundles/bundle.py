@@ -1,41 +1,30 @@
-"""A bundle: one immutable version of a mechanism, checked against its hashes and ready to run."""
+"""A bundle: one immutable version of a mechanism. Each format has its own kind."""
 
-import hashlib
-import json
-import time
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 
-import numpy as np
 import safetensors.numpy
-from pydantic import ValidationError
 
-from pn_common.errors import BrokenBundleError
+from pn_common.errors import BrokenBundleError, InvalidInputError, PreferenceNetError
 from pn_core.arrays import Bools, Floats, Ints
-from pn_core.bundles.manifest import FORMAT_VERSION, Manifest
-from pn_core.bundles.runtime import Graph, Runner
-from pn_core.spec import NAME_PATTERN, describe
+from pn_core.bundles.manifest import Manifest
+from pn_core.bundles.versions import MANIFEST, sha256, version_name
+from pn_core.labels.grid import Grid
+from pn_core.records import MAX_BIDDERS, MAX_ID_LENGTH, Answer, Request, Result
+from pn_core.seeds import SEEDS
 
-MANIFEST = "manifest.json"
-MECHANISM = "mechanism.onnx"
-"""float64 micros: bids [auctions, seats, slots] and floors [auctions, slots] give the allocation
-[auctions, seats, slots] and each seat's premium, its expected payment above the floors."""
-EXPLORER = "explorer.onnx"
-"""The same mechanism in float32. Searches explore on it; it never decides a figure."""
-ADVERSARY = "adversary.onnx"
-"""Optional, float32 micros: bids and floors give likely misreports
-[auctions, seats, guesses, slots]."""
 SCORER = "scorer.onnx"
-"""Optional, float64: an allocation and its eligibility (0 or 1) give a score [auctions]."""
+"""Optional: `allocation` and `eligible` (0 or 1), both [tables, seats, slots] in float64, give
+a `score` for each table."""
 WEIGHTS = "weights.safetensors"
 POOL = "pool.safetensors"
 LABELS = "labels.safetensors"
 """`fingerprints`: the one-way hash of each stored label that the scorer learned from."""
-
-PASS_MARK = 0.5
+SAMPLE = "sample.jsonl.zst"
+"""Requests from the audit, without the bidders' ids. Promotion compares versions on them."""
 
 
 @dataclass(frozen=True)
@@ -49,106 +38,106 @@ class Pool:
     """[pairs, 2] indices of allocations to compare, in the order to ask."""
 
 
-def _sha256(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
-
-
-def _content_hash(manifest_json: bytes) -> str:
-    # The manifest holds the checksums of the other files, so this covers them too.
-    return _sha256(manifest_json)[:12]
-
-
-class Bundle:
+class Bundle(ABC):
     """Holds its files in memory, so it keeps working whatever happens to its folder."""
 
-    def __init__(
-        self, manifest: Manifest, files: Mapping[str, bytes], version: str, pause_s: float = 0
-    ) -> None:
-        """Loading a graph holds the GIL. A pause around each lets other threads catch up."""
+    manifest_type: ClassVar[type[Manifest]]
 
-        def load(name: str) -> Graph:
-            time.sleep(pause_s)
-            graph = Graph(files[name])
-            time.sleep(pause_s)
-            return graph
-
+    def __init__(self, manifest: Manifest, files: Mapping[str, bytes], version: str) -> None:
         self.manifest = manifest
         self.files = files
         self.version = version
-        self.auction = manifest.spec.auction
-        self.cells = self.auction.cells
-        self.slot_weights: Floats = np.array(self.auction.slot_weights)
-        self.mechanism = load(MECHANISM)
-        self.adversary = load(ADVERSARY) if ADVERSARY in files else None
-        self.scorer = load(SCORER) if SCORER in files else None
+        self.name = manifest.name
 
     @classmethod
     def seal(cls, manifest: Manifest, files: Mapping[str, bytes]) -> Self:
         """Make a bundle from new files, naming its version by its time and content."""
-        checksums = {name: _sha256(files[name]) for name in sorted(files) if name != MANIFEST}
+        checksums = {name: sha256(files[name]) for name in sorted(files) if name != MANIFEST}
         manifest = manifest.model_copy(update={"checksums": checksums})
-        manifest_json = manifest.model_dump_json(indent=2).encode()
-        made_at = f"{manifest.created_at:%Y%m%d-%H%M%S.%f}"[:-3]
-        version = f"{made_at}-{_content_hash(manifest_json)}"
-        return cls(manifest, {**files, MANIFEST: manifest_json}, version)
+        content = manifest.model_dump_json(indent=2).encode()
+        version = version_name(manifest.created_at, content)
+        return cls(manifest, {**files, MANIFEST: content}, version)
 
-    @classmethod
-    def open(cls, folder: Path, pause_s: float = 0) -> Self:
-        """Load a version's folder, refusing one that is incomplete or altered."""
-        manifest = read_manifest(folder)
-        files = {name: _read(folder, name) for name in (MANIFEST, *manifest.checksums)}
-        for name, checksum in manifest.checksums.items():
-            if _sha256(files[name]) != checksum:
-                raise BrokenBundleError(f"{folder / name} is truncated or altered")
-        try:
-            return cls(manifest, files, folder.name, pause_s)
-        except Exception as error:  # ONNX Runtime's errors share no narrower base class.
-            raise BrokenBundleError(f"the graphs in {folder} do not load: {error}") from error
+    def revised(self, files: Mapping[str, bytes] | None = None, **changes: object) -> Self:
+        """A new version, with some files added or replaced and some of the manifest changed."""
+        return self.seal(self.manifest.model_copy(update=changes), {**self.files, **(files or {})})
 
     @property
-    def name(self) -> str:
-        return self.manifest.spec.name
+    @abstractmethod
+    def currency(self) -> str: ...
 
-    @cached_property
-    def explorer(self) -> Runner:
-        """Loaded on first use: only the thorough check and the audit need it."""
-        return Graph(self.files[EXPLORER], fuse=True)
+    @property
+    @abstractmethod
+    def grid(self) -> Grid:
+        """The shape of the tables that people judge. Raises NotFoundError if there are none."""
+
+    @abstractmethod
+    def run(self, requests: Sequence[Request]) -> list[Answer]:
+        """Run auctions together. Each gets the result, or the error, that it would get alone."""
+
+    @abstractmethod
+    def cost_us(self, request: Request) -> float:
+        """Roughly the CPU time that serving a request takes, without a thorough regret search."""
+
+    def is_slow(self, request: Request) -> bool:
+        """Whether it asks for a search so long that it must run apart from other auctions."""
+        return False
+
+    @abstractmethod
+    def billed_micros(self, result: Result) -> float:
+        """What an auction counts for as revenue."""
+
+    @abstractmethod
+    def share_sold(self, request: Request, result: Result) -> float:
+        """How much of what was on offer an auction sold, from 0 to 1, as the audit counts it."""
+
+    @abstractmethod
+    def score(self, allocation: Floats, eligible: Bools) -> Floats | None:
+        """Preference scores from 0 to 1 for tables of the grid's shape; None without a scorer."""
+
+    @abstractmethod
+    def breaks(self, current: Self) -> Iterator[str]:
+        """What callers of the current version, of the same format, would lose by this one."""
+
+    @abstractmethod
+    def explain(self, request: Request, result: Result) -> Iterator[str]:
+        """A request, and how each of its prices came about, in lines of plain words."""
+
+    @abstractmethod
+    def _trial_requests(self) -> list[Request]:
+        """Requests that between them use every graph that ordinary calls do."""
+
+    def run_one(self, request: Request) -> Result:
+        """Raises InvalidInputError for a request that is ambiguous as a whole."""
+        (answer,) = self.run([request])
+        if isinstance(answer, PreferenceNetError):
+            raise answer
+        return answer
+
+    def warm_up(self) -> Self:
+        """Load the graphs and prove that they run, which also spares the first caller the wait."""
+        try:
+            for request in self._trial_requests():
+                self.run_one(request)
+        except Exception as error:  # ONNX Runtime's errors share no narrower base class.
+            raise BrokenBundleError(f"{self.name} {self.version} does not run: {error}") from error
+        return self
 
     @cached_property
     def pool(self) -> Pool:
         return Pool(**safetensors.numpy.load(self.files[POOL]))
 
-    def score(self, allocation: Floats, eligible: Bools) -> Floats | None:
-        """Preference scores from 0 to 1, or None for a bundle without a preference."""
-        if self.scorer is None:
-            return None
-        # Rounded, so that the last bits cannot tell a batch from a lone auction.
-        return self.scorer(allocation, eligible.astype(np.float64))[0].round(9)
 
-
-def _read(folder: Path, name: str) -> bytes:
-    if not NAME_PATTERN.fullmatch(name):
-        raise BrokenBundleError(f"{folder / MANIFEST} lists a file outside the bundle")
-    try:
-        return (folder / name).read_bytes()
-    except OSError as error:
-        raise BrokenBundleError(f"cannot read {folder / name}: {error.strerror}") from error
-
-
-def read_manifest(folder: Path) -> Manifest:
-    """A version's manifest alone, checked against the hash in the version's name."""
-    content = _read(folder, MANIFEST)
-    if not folder.name.endswith(_content_hash(content)):
-        raise BrokenBundleError(f"{folder / MANIFEST} is altered, or its folder was renamed")
-    try:
-        found = json.loads(content)["format_version"]
-        if found > FORMAT_VERSION:
-            raise BrokenBundleError(
-                f"{folder} has bundle format {found}, and this release reads up to "
-                f"{FORMAT_VERSION}; upgrade PreferenceNet"
-            )
-        return Manifest.model_validate_json(content)
-    except ValidationError as error:
-        raise BrokenBundleError(f"{folder / MANIFEST}: {describe(error)}") from None
-    except (ValueError, KeyError, TypeError, RecursionError):
-        raise BrokenBundleError(f"{folder / MANIFEST} is not a bundle's manifest") from None
+def check_request(request: Request, currency: str) -> None:
+    """The checks that every format makes."""
+    if request.size > MAX_BIDDERS:
+        raise InvalidInputError(f"{request.size} bids in one auction; the limit is {MAX_BIDDERS}")
+    if len(request.request_id) > MAX_ID_LENGTH:
+        raise InvalidInputError(f"request_id is over the limit of {MAX_ID_LENGTH} characters")
+    if request.seed >= SEEDS:
+        raise InvalidInputError("the seed does not fit in 64 bits")
+    if request.currency and request.currency.upper() != currency:
+        raise InvalidInputError(
+            f"the currency is {request.currency[:80]!r}, but {request.mechanism} runs in "
+            f"{currency}; convert the bids and floors"
+        )

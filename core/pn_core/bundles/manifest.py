@@ -1,32 +1,23 @@
-"""`manifest.json`: what a bundle is, what it was trained on and how it did in its audit."""
+"""`manifest.json`: what a bundle is, what it was trained on and how it did in its audit.
+
+This is the part that every format has. Keys that a release does not know are passed over.
+"""
 
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from pn_core.spec import Spec
-
-FORMAT_VERSION = 1
-
-
-class _Record(BaseModel):
-    model_config = ConfigDict(frozen=True)
+FORMAT_VERSION = 2
+DEFAULT_MAX_REVENUE_LOSS = 0.1
 
 
-class Conditions(_Record):
-    """What training saw. An auction outside these gets a warning."""
-
-    low_micros: tuple[int, ...]
-    """For each seat, the lowest and highest bid of the trained range."""
-    high_micros: tuple[int, ...]
-    max_floor_micros: int
-    empty_seats: bool
-    missing_bids: bool
-    """Whether a seated bidder could lack a valid bid on some slot."""
+class Record(BaseModel):
+    # A figure that is NaN fails a gate, and the bundle must still open to say so.
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings")
 
 
-class LabelUse(_Record):
+class LabelUse(Record):
     """The answers that a scorer learned from. It names nobody."""
 
     stored: int = 0
@@ -43,7 +34,7 @@ class LabelUse(_Record):
     held_out_accuracy: float | None = None
 
 
-class PreferenceInfo(_Record):
+class PreferenceInfo(Record):
     """What `preference_score` means for this bundle. A score of 0.5 or more passes."""
 
     basis: Literal["slot", "bidder"]
@@ -52,31 +43,14 @@ class PreferenceInfo(_Record):
     labels: LabelUse
 
 
-class Estimate(_Record):
+class Estimate(Record):
     """A figure from a sample, with its standard error."""
 
     value: float
     error: float
 
 
-class RegretAudit(_Record):
-    """Regret for each auction, summed over bidders, as found by search: a lower bound."""
-
-    auctions: int
-    mean: Estimate
-    p99: Estimate
-    worst: float
-    under_floor: Estimate
-    """The part of the mean that belongs to bidders with a value under a floor."""
-    in_range: Estimate | None = None
-    """Where measured: the mean if bids stay in the trained range and none is withdrawn."""
-    best_response_revenue: Estimate
-    """Revenue on these auctions when every bidder makes the best bid found for it."""
-    truthful_revenue: Estimate
-    """Revenue on the same auctions when every bidder bids its values."""
-
-
-class Audit(_Record):
+class Audit(Record):
     """Measurements of the exported graphs on auctions that training never saw.
 
     Money is in units of the currency for each auction; shares are from 0 to 1.
@@ -85,24 +59,31 @@ class Audit(_Record):
     auctions: int
     revenue: Estimate
     share_sold: Estimate
-    scorer_pca: Estimate | None
-    rule_pca: Estimate | None
-    """By the simulated labellers' own rule: reported, never a gate."""
-    regret: RegretAudit
     baselines: dict[str, Estimate]
     """Revenue of simple auctions on the same bids, by name."""
+    gains: dict[str, Estimate] = {}
+    """Revenue less each baseline's. It is taken auction by auction, so its error is small."""
+
+    @property
+    def mean_regret(self) -> float:
+        raise NotImplementedError
 
 
-class Manifest(_Record):
+class Manifest(Record):
     format_version: int = FORMAT_VERSION
+    format: str
+    name: str
+    family: str
     created_at: datetime
-    spec: Spec
-    strategyproof: bool
-    """Whether a bidder that clears all its floors provably has no regret."""
-    conditions: Conditions
+    spec: dict[str, Any]
+    """The spec that it was trained from. Only the trainer reads it."""
     preference: PreferenceInfo | None = None
     audit: Audit | None = None
     failures: tuple[str, ...] = ()
-    """The gates that it failed, in words. Only `promote --force` makes such a bundle current."""
+    """The gates that its audit failed, in words."""
+    notes: tuple[str, ...] = ()
+    """What else whoever rolls it out should know, such as the outliers in its log."""
+    max_revenue_loss: float = DEFAULT_MAX_REVENUE_LOSS
+    """How far below the current version's revenue it may be and still replace it."""
     checksums: dict[str, str] = {}
     """SHA-256 of every other file."""

@@ -7,7 +7,6 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read once, on import.
 import ctypes
 import tempfile
 import timeit
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,9 +23,6 @@ _FEWEST_GPU_ROWS = 32
 """Under this, copies and launches alone outlast the CPU, so the GPU is not even tried."""
 
 _providers = [_CPU]
-
-Runner = Callable[..., list[NDArray[Any]]]
-"""What is called like a `Graph`."""
 
 
 def use_device(device: str) -> list[str]:
@@ -83,19 +79,17 @@ def simplified(model: bytes) -> bytes:
 
 
 class Graph:
-    """One ONNX graph, called with its inputs in order. Safe to call from several threads."""
+    """One ONNX graph, called with its inputs by name. Safe to call from several threads."""
 
     def __init__(self, model: bytes, *, fuse: bool = False) -> None:
         """`fuse` gains a few percent, but doubles the load, during which a server is held up."""
         self._sessions = [_session(model, provider, fuse=fuse) for provider in _providers]
-        self._inputs = [argument.name for argument in self._sessions[0].get_inputs()]
         self._fastest: dict[int, onnxruntime.InferenceSession] = {}
 
-    def __call__(self, *inputs: NDArray[Any]) -> list[NDArray[Any]]:
-        feed = dict(zip(self._inputs, inputs, strict=True))
+    def __call__(self, **feed: NDArray[Any]) -> list[NDArray[Any]]:
         session = self._sessions[0]
-        if len(self._sessions) > 1 and len(inputs[0]) >= _FEWEST_GPU_ROWS:
-            session = self._fastest_for(len(inputs[0]).bit_length(), feed)
+        if len(self._sessions) > 1 and (rows := max(map(len, feed.values()))) >= _FEWEST_GPU_ROWS:
+            session = self._fastest_for(rows.bit_length(), feed)
         outputs: list[NDArray[Any]] = session.run(None, feed)
         return outputs
 

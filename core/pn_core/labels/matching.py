@@ -6,11 +6,11 @@ import numpy as np
 
 from pn_common.labels import NOT_ELIGIBLE
 from pn_core.arrays import Bools, Floats
+from pn_core.labels.grid import Grid
 from pn_core.labels.records import Layout
-from pn_core.spec import AuctionSpec
 
 
-def mismatch(layout: Layout, auction: AuctionSpec) -> str | None:
+def mismatch(layout: Layout, auction: Grid) -> str | None:
     """Why no allocation with this layout has a meaning under the spec; None where some may."""
     if set(_folded(layout.slots)) != set(_folded(auction.slots)):
         return "other slots than the spec's"
@@ -21,14 +21,12 @@ def mismatch(layout: Layout, auction: AuctionSpec) -> str | None:
     return None
 
 
-def no_seat(auction: AuctionSpec) -> str:
+def no_seat(auction: Grid) -> str:
     """Why `arrange` can find that an allocation does not fit."""
     return "a bidder that the spec lacks" if auction.bidder_ids else "more bidders than seats"
 
 
-def arrange(
-    packed: Sequence[bytes], layout: Layout, auction: AuctionSpec
-) -> tuple[Floats, Bools, Bools]:
+def arrange(packed: Sequence[bytes], layout: Layout, auction: Grid) -> tuple[Floats, Bools, Bools]:
     """Shares and eligibility [allocations, seats, slots], and whether each allocation fits.
 
     The allocations are of one size, and their layout has no `mismatch`. A bidder without any

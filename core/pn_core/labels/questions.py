@@ -60,7 +60,7 @@ class Questions:
 
     @classmethod
     def of(cls, bundle: Bundle) -> Self:
-        pool, layout = bundle.pool, Layout.of(bundle.auction)
+        pool, layout = bundle.pool, Layout.of(bundle.grid)
         # Six decimals read well in a file, and rounding down keeps a slot's sum within 1.
         shares = np.floor(pool.allocations.astype(np.float64).clip(0, 1) * 1e6) / 1e6
         cells = np.where(pool.eligible, shares, NOT_ELIGIBLE)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from pn_common.errors import InvalidInputError
 from pn_common.labels import MAX_FREE_TEXT_LENGTH, MAX_ID_LENGTH, bad_id, join_cells, misfit
-from pn_core.spec import MAX_CELLS, MAX_SEATS, MAX_SLOTS, AuctionSpec
+from pn_core.labels.grid import MAX_CELLS, MAX_SEATS, MAX_SLOTS, Grid
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -46,7 +46,7 @@ class Layout:
     bidder_ids: tuple[str, ...] = ()
 
     @staticmethod
-    def of(auction: AuctionSpec) -> "Layout":
+    def of(auction: Grid) -> "Layout":
         return Layout(auction.slots, auction.bidder_ids or ())
 
     @staticmethod

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from pn_common.errors import NotFoundError
 from pn_core.arrays import Bools
+from pn_core.labels.grid import Grid
 from pn_core.labels.label_set import LabelSet
 from pn_core.labels.matching import arrange, mismatch, no_seat
 from pn_core.labels.records import Answer, AttentionCheck, Label, Layout, fingerprint
 from pn_core.labels.store import LabelStore
-from pn_core.spec import AuctionSpec
 
 FAILED_CHECK = "labeller failed an attention check"
 
@@ -31,7 +31,7 @@ class StoredLabels:
     store_exists: bool
 
 
-def stored_labels(url: str, mechanism: str, auction: AuctionSpec) -> StoredLabels:
+def stored_labels(url: str, mechanism: str, auction: Grid) -> StoredLabels:
     """Read a mechanism's labels. A store that does not exist has none, and is not created."""
     with closing(LabelStore(url, create=False)) as store:
         try:
@@ -60,9 +60,7 @@ def _unsigned(fingerprints: list[int]) -> NDArray[np.uint64]:
     return np.array(fingerprints, dtype=np.int64).view(np.uint64)
 
 
-def _match(
-    stored: list[Label], auction: AuctionSpec, left_out: Counter[str]
-) -> tuple[LabelSet, Bools]:
+def _match(stored: list[Label], auction: Grid, left_out: Counter[str]) -> tuple[LabelSet, Bools]:
     """A row for every label, and which of them fit the spec. Counts the others in `left_out`."""
     shape = (2, len(stored), auction.seats, len(auction.slots))
     shares, eligible = np.zeros(shape), np.zeros(shape, dtype=bool)

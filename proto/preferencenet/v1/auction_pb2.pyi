@@ -49,6 +49,54 @@ REGRET_CHECK_THOROUGH: RegretCheck.ValueType  # 3
 """The audit's search. It is slow, and waits in a queue of its own."""
 Global___RegretCheck: _TypeAlias = RegretCheck  # noqa: Y015
 
+class _LossReason:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _LossReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_LossReason.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    LOSS_REASON_UNSPECIFIED: _LossReason.ValueType  # 0
+    """It has one."""
+    LOSS_REASON_REJECTED: _LossReason.ValueType  # 1
+    """None of its prices took part; `rejected_bids` says why."""
+    LOSS_REASON_OUTBID: _LossReason.ValueType  # 2
+    """What it bid for went to others."""
+    LOSS_REASON_UNDER_RESERVE: _LossReason.ValueType  # 3
+    """Its bid is under the reserve, the lowest price that the mechanism has learned to accept."""
+    LOSS_REASON_MISSING_PRICE: _LossReason.ValueType  # 4
+    """The slots are sold together, and it has no valid price on one of them."""
+    LOSS_REASON_NOT_DRAWN: _LossReason.ValueType  # 5
+    """It had a share, and the draw went otherwise."""
+    LOSS_REASON_ZERO_QUALITY: _LossReason.ValueType  # 6
+    """Its quality is 0, so no bid wins."""
+    LOSS_REASON_UNDER_FLOOR: _LossReason.ValueType  # 7
+    """Its bid is under the floor."""
+    LOSS_REASON_DELIVERY_GOAL: _LossReason.ValueType  # 8
+    """It would have won but for the adjustments that steer delivery."""
+
+class LossReason(_LossReason, metaclass=_LossReasonEnumTypeWrapper):
+    """Why a bidder has no award."""
+
+LOSS_REASON_UNSPECIFIED: LossReason.ValueType  # 0
+"""It has one."""
+LOSS_REASON_REJECTED: LossReason.ValueType  # 1
+"""None of its prices took part; `rejected_bids` says why."""
+LOSS_REASON_OUTBID: LossReason.ValueType  # 2
+"""What it bid for went to others."""
+LOSS_REASON_UNDER_RESERVE: LossReason.ValueType  # 3
+"""Its bid is under the reserve, the lowest price that the mechanism has learned to accept."""
+LOSS_REASON_MISSING_PRICE: LossReason.ValueType  # 4
+"""The slots are sold together, and it has no valid price on one of them."""
+LOSS_REASON_NOT_DRAWN: LossReason.ValueType  # 5
+"""It had a share, and the draw went otherwise."""
+LOSS_REASON_ZERO_QUALITY: LossReason.ValueType  # 6
+"""Its quality is 0, so no bid wins."""
+LOSS_REASON_UNDER_FLOOR: LossReason.ValueType  # 7
+"""Its bid is under the floor."""
+LOSS_REASON_DELIVERY_GOAL: LossReason.ValueType  # 8
+"""It would have won but for the adjustments that steer delivery."""
+Global___LossReason: _TypeAlias = LossReason  # noqa: Y015
+
 class _RegretKind:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -60,7 +108,7 @@ class _RegretKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RegretKind
     REGRET_KIND_LOWER_BOUND: _RegretKind.ValueType  # 1
     """Found by search: the true regret may be higher."""
     REGRET_KIND_PROVEN: _RegretKind.ValueType  # 2
-    """Exact, by the mechanism's construction or because the bidder had no seat."""
+    """Exact: 0 by the mechanism's construction, or worked out over every position."""
 
 class RegretKind(_RegretKind, metaclass=_RegretKindEnumTypeWrapper):
     """How far `regret_micros` can be trusted."""
@@ -70,8 +118,28 @@ REGRET_KIND_UNSPECIFIED: RegretKind.ValueType  # 0
 REGRET_KIND_LOWER_BOUND: RegretKind.ValueType  # 1
 """Found by search: the true regret may be higher."""
 REGRET_KIND_PROVEN: RegretKind.ValueType  # 2
-"""Exact, by the mechanism's construction or because the bidder had no seat."""
+"""Exact: 0 by the mechanism's construction, or worked out over every position."""
 Global___RegretKind: _TypeAlias = RegretKind  # noqa: Y015
+
+class _PriceCause:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _PriceCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_PriceCause.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    PRICE_CAUSE_UNSPECIFIED: _PriceCause.ValueType  # 0
+    PRICE_CAUSE_RIVAL: _PriceCause.ValueType  # 1
+    PRICE_CAUSE_RESERVE: _PriceCause.ValueType  # 2
+    PRICE_CAUSE_FLOOR: _PriceCause.ValueType  # 3
+
+class PriceCause(_PriceCause, metaclass=_PriceCauseEnumTypeWrapper):
+    """What set a part of a price."""
+
+PRICE_CAUSE_UNSPECIFIED: PriceCause.ValueType  # 0
+PRICE_CAUSE_RIVAL: PriceCause.ValueType  # 1
+PRICE_CAUSE_RESERVE: PriceCause.ValueType  # 2
+PRICE_CAUSE_FLOOR: PriceCause.ValueType  # 3
+Global___PriceCause: _TypeAlias = PriceCause  # noqa: Y015
 
 class _RejectionReason:
     ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -84,9 +152,15 @@ class _RejectionReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Rejec
     REJECTION_REASON_UNKNOWN_SLOT: _RejectionReason.ValueType  # 2
     REJECTION_REASON_UNDER_FLOOR: _RejectionReason.ValueType  # 3
     REJECTION_REASON_UNKNOWN_BIDDER: _RejectionReason.ValueType  # 4
-    """The mechanism has named bidders, and this is not one of them."""
+    """The id is empty, or the mechanism has named bidders and this is not one of them."""
     REJECTION_REASON_NO_SEAT: _RejectionReason.ValueType  # 5
-    """More bidders than seats: a seeded draw that ignores prices left this one out."""
+    """The version was trained by release 0.3 or earlier, which leaves out bidders beyond its seats
+    by a seeded draw. Retrain it.
+    """
+    REJECTION_REASON_BAD_QUALITY: _RejectionReason.ValueType  # 6
+    """The quality is negative or not finite."""
+    REJECTION_REASON_DUPLICATE_BIDDER: _RejectionReason.ValueType  # 7
+    """Another candidate of the same bidder has a higher bid times quality."""
 
 class RejectionReason(_RejectionReason, metaclass=_RejectionReasonEnumTypeWrapper):
     """Why a price was dropped."""
@@ -96,9 +170,15 @@ REJECTION_REASON_NEGATIVE_PRICE: RejectionReason.ValueType  # 1
 REJECTION_REASON_UNKNOWN_SLOT: RejectionReason.ValueType  # 2
 REJECTION_REASON_UNDER_FLOOR: RejectionReason.ValueType  # 3
 REJECTION_REASON_UNKNOWN_BIDDER: RejectionReason.ValueType  # 4
-"""The mechanism has named bidders, and this is not one of them."""
+"""The id is empty, or the mechanism has named bidders and this is not one of them."""
 REJECTION_REASON_NO_SEAT: RejectionReason.ValueType  # 5
-"""More bidders than seats: a seeded draw that ignores prices left this one out."""
+"""The version was trained by release 0.3 or earlier, which leaves out bidders beyond its seats
+by a seeded draw. Retrain it.
+"""
+REJECTION_REASON_BAD_QUALITY: RejectionReason.ValueType  # 6
+"""The quality is negative or not finite."""
+REJECTION_REASON_DUPLICATE_BIDDER: RejectionReason.ValueType  # 7
+"""Another candidate of the same bidder has a higher bid times quality."""
 Global___RejectionReason: _TypeAlias = RejectionReason  # noqa: Y015
 
 class _WarningCode:
@@ -116,9 +196,15 @@ class _WarningCodeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WarningCo
     """A seat is empty, and in training none was."""
     WARNING_CODE_MISSING_BIDS: _WarningCode.ValueType  # 4
     """A seated bidder lacks a valid bid on some slot, and in training none did."""
+    WARNING_CODE_BIDDERS_DROPPED: _WarningCode.ValueType  # 5
+    """Bidders were left out for want of a seat. Retraining gives a version that serves them all."""
+    WARNING_CODE_UNSOLD_FOR_MISSING_PRICE: _WarningCode.ValueType  # 6
+    """A slot is unsold while a bidder for it lacks a price on a slot that it is sold with."""
+    WARNING_CODE_UNKNOWN_VALUE: _WarningCode.ValueType  # 7
+    """An attribute, a context key or the segment is missing, or has a value unknown to training."""
 
 class WarningCode(_WarningCode, metaclass=_WarningCodeEnumTypeWrapper):
-    """What training did not see."""
+    """What is unusual about an auction."""
 
 WARNING_CODE_UNSPECIFIED: WarningCode.ValueType  # 0
 WARNING_CODE_BID_OUT_OF_RANGE: WarningCode.ValueType  # 1
@@ -129,7 +215,35 @@ WARNING_CODE_EMPTY_SEATS: WarningCode.ValueType  # 3
 """A seat is empty, and in training none was."""
 WARNING_CODE_MISSING_BIDS: WarningCode.ValueType  # 4
 """A seated bidder lacks a valid bid on some slot, and in training none did."""
+WARNING_CODE_BIDDERS_DROPPED: WarningCode.ValueType  # 5
+"""Bidders were left out for want of a seat. Retraining gives a version that serves them all."""
+WARNING_CODE_UNSOLD_FOR_MISSING_PRICE: WarningCode.ValueType  # 6
+"""A slot is unsold while a bidder for it lacks a price on a slot that it is sold with."""
+WARNING_CODE_UNKNOWN_VALUE: WarningCode.ValueType  # 7
+"""An attribute, a context key or the segment is missing, or has a value unknown to training."""
 Global___WarningCode: _TypeAlias = WarningCode  # noqa: Y015
+
+class _Format:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _FormatEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Format.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    FORMAT_UNSPECIFIED: _Format.ValueType  # 0
+    FORMAT_SLOTS: _Format.ValueType  # 1
+    """Send `bids`."""
+    FORMAT_RANKED: _Format.ValueType  # 2
+    """Send `candidates`."""
+
+class Format(_Format, metaclass=_FormatEnumTypeWrapper):
+    """What a bid is, and how outcomes are billed."""
+
+FORMAT_UNSPECIFIED: Format.ValueType  # 0
+FORMAT_SLOTS: Format.ValueType  # 1
+"""Send `bids`."""
+FORMAT_RANKED: Format.ValueType  # 2
+"""Send `candidates`."""
+Global___Format: _TypeAlias = Format  # noqa: Y015
 
 class _Demand:
     ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -152,6 +266,32 @@ DEMAND_ADDITIVE: Demand.ValueType  # 1
 DEMAND_UNIT: Demand.ValueType  # 2
 """At most one."""
 Global___Demand: _TypeAlias = Demand  # noqa: Y015
+
+class _GoalState:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _GoalStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_GoalState.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    GOAL_STATE_UNSPECIFIED: _GoalState.ValueType  # 0
+    GOAL_STATE_ON_TRACK: _GoalState.ValueType  # 1
+    GOAL_STATE_OFF_TRACK: _GoalState.ValueType  # 2
+    GOAL_STATE_TOO_EARLY: _GoalState.ValueType  # 3
+    """Too little has been delivered to judge."""
+    GOAL_STATE_OUT_OF_REACH: _GoalState.ValueType  # 4
+    """It seldom competes in some segment, so no adjustment can meet the goal."""
+
+class GoalState(_GoalState, metaclass=_GoalStateEnumTypeWrapper):
+    """Whether a goal is met, by everybody or by one bidder."""
+
+GOAL_STATE_UNSPECIFIED: GoalState.ValueType  # 0
+GOAL_STATE_ON_TRACK: GoalState.ValueType  # 1
+GOAL_STATE_OFF_TRACK: GoalState.ValueType  # 2
+GOAL_STATE_TOO_EARLY: GoalState.ValueType  # 3
+"""Too little has been delivered to judge."""
+GOAL_STATE_OUT_OF_REACH: GoalState.ValueType  # 4
+"""It seldom competes in some segment, so no adjustment can meet the goal."""
+Global___GoalState: _TypeAlias = GoalState  # noqa: Y015
 
 @_typing.final
 class RunAuctionRequest(_message.Message):
@@ -179,6 +319,26 @@ class RunAuctionRequest(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class ContextEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     MECHANISM_FIELD_NUMBER: _builtins.int
     BIDS_FIELD_NUMBER: _builtins.int
@@ -188,6 +348,13 @@ class RunAuctionRequest(_message.Message):
     REGRET_CHECK_FIELD_NUMBER: _builtins.int
     DELIVER_SLOT_FIELD_NUMBER: _builtins.int
     MECHANISM_VERSION_FIELD_NUMBER: _builtins.int
+    CANDIDATES_FIELD_NUMBER: _builtins.int
+    BID_FLOOR_MICROS_FIELD_NUMBER: _builtins.int
+    POSITIONS_FIELD_NUMBER: _builtins.int
+    CONTEXT_FIELD_NUMBER: _builtins.int
+    SEGMENT_FIELD_NUMBER: _builtins.int
+    EXPLAIN_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """The caller's own id, echoed in the response. It need not be unique, and decides nothing."""
     mechanism: _builtins.str
@@ -195,22 +362,44 @@ class RunAuctionRequest(_message.Message):
     currency: _builtins.str
     """A three-letter code that must be the mechanism's. Empty means the mechanism's."""
     seed: _builtins.int
-    """Decides seats and draws. The same version, bids and seed give the same result. When it is
+    """Decides draws and ties. The same version, bids and seed give the same result. When it is
     absent the server draws one. Bidders must not be able to predict it.
     """
     regret_check: Global___RegretCheck.ValueType
     """How hard to look for a bid that would have served a bidder better."""
     deliver_slot: _builtins.str
-    """For a mechanism with `supply`: the segment that this impression is in. Only it is awarded."""
+    """For a mechanism with `supply`: the segment that this impression is in. Only it is awarded.
+    Such a mechanism refuses a request without it, unless that is a `dry_run`.
+    """
     mechanism_version: _builtins.str
     """Pins a version that has been promoted or is being rolled out. Empty lets the server choose."""
+    bid_floor_micros: _builtins.int
+    """Ranked format: the lowest price for one event."""
+    positions: _builtins.int
+    """Ranked format: how many of the best positions this page has. 0 means all of them."""
+    segment: _builtins.str
+    """Ranked format: the viewer's audience segment. Empty means unknown, which parity leaves out."""
+    explain: _builtins.bool
+    """Ranked format: list every candidate in `bidders`, and give each price's parts."""
+    dry_run: _builtins.bool
+    """The auction is not counted as delivery or revenue, and is not logged."""
     @_builtins.property
     def bids(self) -> _containers.RepeatedCompositeFieldContainer[Global___Bid]:
-        """At most one for each bidder. Their order makes no difference."""
+        """Slots format: at most one for each bidder. Their order makes no difference."""
 
     @_builtins.property
     def floor_micros(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
-        """The lowest price for each slot. A slot without a key has a floor of 0."""
+        """Slots format: the lowest price for each slot. A slot without a key has a floor of 0."""
+
+    @_builtins.property
+    def candidates(self) -> _containers.RepeatedCompositeFieldContainer[Global___Candidate]:
+        """Ranked format: the ads that compete, in any order. Of one bidder's, the one with the highest
+        bid times quality stands, and the others are rejected.
+        """
+
+    @_builtins.property
+    def context(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Ranked format: facts about the request, such as its page, by the keys of the spec's `context`."""
 
     def __init__(
         self,
@@ -224,16 +413,88 @@ class RunAuctionRequest(_message.Message):
         regret_check: Global___RegretCheck.ValueType = ...,
         deliver_slot: _builtins.str = ...,
         mechanism_version: _builtins.str = ...,
+        candidates: _abc.Iterable[Global___Candidate] | None = ...,
+        bid_floor_micros: _builtins.int = ...,
+        positions: _builtins.int = ...,
+        context: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        segment: _builtins.str = ...,
+        explain: _builtins.bool = ...,
+        dry_run: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "seed", b"seed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "bids", b"bids", "currency", b"currency", "deliver_slot", b"deliver_slot", "floor_micros", b"floor_micros", "mechanism", b"mechanism", "mechanism_version", b"mechanism_version", "regret_check", b"regret_check", "request_id", b"request_id", "seed", b"seed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "bid_floor_micros", b"bid_floor_micros", "bids", b"bids", "candidates", b"candidates", "context", b"context", "currency", b"currency", "deliver_slot", b"deliver_slot", "dry_run", b"dry_run", "explain", b"explain", "floor_micros", b"floor_micros", "mechanism", b"mechanism", "mechanism_version", b"mechanism_version", "positions", b"positions", "regret_check", b"regret_check", "request_id", b"request_id", "seed", b"seed", "segment", b"segment"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
 
 Global___RunAuctionRequest: _TypeAlias = RunAuctionRequest  # noqa: Y015
+
+@_typing.final
+class Candidate(_message.Message):
+    """One bidder's ad in a ranked auction."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class AttributesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    BIDDER_ID_FIELD_NUMBER: _builtins.int
+    AD_ID_FIELD_NUMBER: _builtins.int
+    BID_MICROS_FIELD_NUMBER: _builtins.int
+    QUALITY_FIELD_NUMBER: _builtins.int
+    ATTRIBUTES_FIELD_NUMBER: _builtins.int
+    FLOOR_MICROS_FIELD_NUMBER: _builtins.int
+    bidder_id: _builtins.str
+    ad_id: _builtins.str
+    """The caller's own id for the ad, echoed in the response."""
+    bid_micros: _builtins.int
+    """The most that the bidder pays for one event, usually a click."""
+    quality: _builtins.float
+    """The caller's estimate of that event's chance in a position of weight 1. Absent means 1."""
+    floor_micros: _builtins.int
+    """The lowest price for this candidate, as in a deal. The higher of the two floors holds."""
+    @_builtins.property
+    def attributes(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Facts about the ad, such as its category, by the keys of the spec's `attributes`."""
+
+    def __init__(
+        self,
+        *,
+        bidder_id: _builtins.str = ...,
+        ad_id: _builtins.str = ...,
+        bid_micros: _builtins.int = ...,
+        quality: _builtins.float | None = ...,
+        attributes: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        floor_micros: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_quality", b"_quality", "quality", b"quality"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_quality", b"_quality", "ad_id", b"ad_id", "attributes", b"attributes", "bid_micros", b"bid_micros", "bidder_id", b"bidder_id", "floor_micros", b"floor_micros", "quality", b"quality"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__quality: _TypeAlias = _typing.Literal["quality"]  # noqa: Y015
+    _WhichOneofArgType__quality: _TypeAlias = _typing.Literal["_quality", b"_quality"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__quality) -> _WhichOneofReturnType__quality | None: ...
+
+Global___Candidate: _TypeAlias = Candidate  # noqa: Y015
 
 @_typing.final
 class Bid(_message.Message):
@@ -310,12 +571,18 @@ class RunAuctionResponse(_message.Message):
     """The seed used. Send it with the same bids and version to get this result again."""
     currency: _builtins.str
     preference_score: _builtins.float
-    """From 0 to 1, for the allocation served. Absent for a mechanism without a preference."""
+    """From 0 to 1, for the allocation served. Absent for a mechanism without a preference. In a
+    ranked auction it is the learned goal's lowest score among the winners.
+    """
     preference_met: _builtins.bool
-    """Whether the score reaches the pass mark."""
+    """Whether the score reaches the pass mark. In a ranked auction, whether the goals that cover
+    the winners are on track.
+    """
     @_builtins.property
     def bidders(self) -> _containers.RepeatedCompositeFieldContainer[Global___BidderResult]:
-        """One for each bid of the request, in the request's order."""
+        """One for each bid of the request, in the request's order. A ranked auction lists its winners,
+        best position first, or with `explain` every candidate in the request's order.
+        """
 
     @_builtins.property
     def awards(self) -> _containers.RepeatedCompositeFieldContainer[Global___Award]:
@@ -323,7 +590,7 @@ class RunAuctionResponse(_message.Message):
 
     @_builtins.property
     def rejected_bids(self) -> _containers.RepeatedCompositeFieldContainer[Global___RejectedBid]:
-        """Prices that took no part, one for each bidder and slot."""
+        """Prices that took no part: one for each bidder and slot, or for each candidate."""
 
     @_builtins.property
     def warnings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Warning]:
@@ -416,19 +683,34 @@ class BidderResult(_message.Message):
     REGRET_MICROS_FIELD_NUMBER: _builtins.int
     REGRET_KIND_FIELD_NUMBER: _builtins.int
     BETTER_BID_MICROS_FIELD_NUMBER: _builtins.int
+    LOSS_REASON_FIELD_NUMBER: _builtins.int
+    LEAST_WINNING_BID_MICROS_FIELD_NUMBER: _builtins.int
+    AD_ID_FIELD_NUMBER: _builtins.int
     bidder_id: _builtins.str
     expected_payment_micros: _builtins.float
-    """Its mean payment over draws. With `supply`, each slot counts by how often it is delivered."""
+    """Its mean payment over draws. With `supply`, each slot counts by how often it is delivered.
+    In a ranked auction it is the position's weight times the quality times the price.
+    """
     regret_micros: _builtins.float
     """What it could have gained by bidding otherwise. Absent when not checked."""
     regret_kind: Global___RegretKind.ValueType
+    loss_reason: Global___LossReason.ValueType
+    """Why it has no award."""
+    least_winning_bid_micros: _builtins.int
+    """Ranked format: the least bid with which a loser would have won a position, if any would."""
+    ad_id: _builtins.str
+    """Ranked format: the candidate's ad."""
     @_builtins.property
     def allocation(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
-        """Its share of each slot: the chance that it is awarded. Every slot has a key."""
+        """Its share of each slot: the chance that it is awarded. Every slot has a key. In a ranked
+        auction, only the position that it won has one.
+        """
 
     @_builtins.property
     def better_bid_micros(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
-        """The bid that gains `regret_micros`, where that is above 0. A slot without a key is withdrawn."""
+        """The bid that gains `regret_micros`, where that is above 0. A slot without a key is withdrawn.
+        In a ranked auction the key is the position that the bid would win.
+        """
 
     def __init__(
         self,
@@ -439,44 +721,111 @@ class BidderResult(_message.Message):
         regret_micros: _builtins.float | None = ...,
         regret_kind: Global___RegretKind.ValueType = ...,
         better_bid_micros: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        loss_reason: Global___LossReason.ValueType = ...,
+        least_winning_bid_micros: _builtins.int | None = ...,
+        ad_id: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_regret_micros", b"_regret_micros", "regret_micros", b"regret_micros"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_least_winning_bid_micros", b"_least_winning_bid_micros", "_regret_micros", b"_regret_micros", "least_winning_bid_micros", b"least_winning_bid_micros", "regret_micros", b"regret_micros"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_regret_micros", b"_regret_micros", "allocation", b"allocation", "better_bid_micros", b"better_bid_micros", "bidder_id", b"bidder_id", "expected_payment_micros", b"expected_payment_micros", "regret_kind", b"regret_kind", "regret_micros", b"regret_micros"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_least_winning_bid_micros", b"_least_winning_bid_micros", "_regret_micros", b"_regret_micros", "ad_id", b"ad_id", "allocation", b"allocation", "better_bid_micros", b"better_bid_micros", "bidder_id", b"bidder_id", "expected_payment_micros", b"expected_payment_micros", "least_winning_bid_micros", b"least_winning_bid_micros", "loss_reason", b"loss_reason", "regret_kind", b"regret_kind", "regret_micros", b"regret_micros"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__least_winning_bid_micros: _TypeAlias = _typing.Literal["least_winning_bid_micros"]  # noqa: Y015
+    _WhichOneofArgType__least_winning_bid_micros: _TypeAlias = _typing.Literal["_least_winning_bid_micros", b"_least_winning_bid_micros"]  # noqa: Y015
     _WhichOneofReturnType__regret_micros: _TypeAlias = _typing.Literal["regret_micros"]  # noqa: Y015
     _WhichOneofArgType__regret_micros: _TypeAlias = _typing.Literal["_regret_micros", b"_regret_micros"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__least_winning_bid_micros) -> _WhichOneofReturnType__least_winning_bid_micros | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__regret_micros) -> _WhichOneofReturnType__regret_micros | None: ...
 
 Global___BidderResult: _TypeAlias = BidderResult  # noqa: Y015
 
 @_typing.final
 class Award(_message.Message):
-    """One slot given to one bidder by a draw from the shares."""
+    """One slot given to one bidder by a draw from the shares, or one position of a ranked auction."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     SLOT_ID_FIELD_NUMBER: _builtins.int
     BIDDER_ID_FIELD_NUMBER: _builtins.int
     PRICE_MICROS_FIELD_NUMBER: _builtins.int
+    AD_ID_FIELD_NUMBER: _builtins.int
+    PARTS_FIELD_NUMBER: _builtins.int
+    ADJUSTMENT_MICROS_FIELD_NUMBER: _builtins.int
     slot_id: _builtins.str
+    """The slot or the position."""
     bidder_id: _builtins.str
     price_micros: _builtins.int
-    """Between the slot's floor and the winner's bid on it."""
+    """Between the floor and the winner's bid. In a ranked auction it is for one event."""
+    ad_id: _builtins.str
+    """Ranked format: the winner's ad."""
+    adjustment_micros: _builtins.float
+    """With `explain`: what the delivery goals added to the winner's score, which is its quality
+    times its bid's virtual value.
+    """
+    @_builtins.property
+    def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___PricePart]:
+        """With `explain`: the parts that sum to the price."""
+
     def __init__(
         self,
         *,
         slot_id: _builtins.str = ...,
         bidder_id: _builtins.str = ...,
         price_micros: _builtins.int = ...,
+        ad_id: _builtins.str = ...,
+        parts: _abc.Iterable[Global___PricePart] | None = ...,
+        adjustment_micros: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bidder_id", b"bidder_id", "price_micros", b"price_micros", "slot_id", b"slot_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ad_id", b"ad_id", "adjustment_micros", b"adjustment_micros", "bidder_id", b"bidder_id", "parts", b"parts", "price_micros", b"price_micros", "slot_id", b"slot_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Award: _TypeAlias = Award  # noqa: Y015
+
+@_typing.final
+class PricePart(_message.Message):
+    """What a winner pays for the attention that one position adds over the next one down."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    POSITION_FIELD_NUMBER: _builtins.int
+    AMOUNT_MICROS_FIELD_NUMBER: _builtins.int
+    THRESHOLD_MICROS_FIELD_NUMBER: _builtins.int
+    SHARE_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
+    RIVAL_ID_FIELD_NUMBER: _builtins.int
+    position: _builtins.str
+    amount_micros: _builtins.int
+    threshold_micros: _builtins.int
+    """The least bid with which the winner would still hold this position or a better one."""
+    share: _builtins.float
+    """The share of the winner's attention that this part pays for. The amount is this share of the
+    threshold.
+    """
+    cause: Global___PriceCause.ValueType
+    """What set the threshold."""
+    rival_id: _builtins.str
+    """With PRICE_CAUSE_RIVAL: the bidder that it had to beat."""
+    def __init__(
+        self,
+        *,
+        position: _builtins.str = ...,
+        amount_micros: _builtins.int = ...,
+        threshold_micros: _builtins.int = ...,
+        share: _builtins.float = ...,
+        cause: Global___PriceCause.ValueType = ...,
+        rival_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amount_micros", b"amount_micros", "cause", b"cause", "position", b"position", "rival_id", b"rival_id", "share", b"share", "threshold_micros", b"threshold_micros"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PricePart: _TypeAlias = PricePart  # noqa: Y015
 
 @_typing.final
 class RejectedBid(_message.Message):
@@ -487,19 +836,23 @@ class RejectedBid(_message.Message):
     BIDDER_ID_FIELD_NUMBER: _builtins.int
     SLOT_ID_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    AD_ID_FIELD_NUMBER: _builtins.int
     bidder_id: _builtins.str
     slot_id: _builtins.str
     reason: Global___RejectionReason.ValueType
+    ad_id: _builtins.str
+    """Ranked format: the candidate's ad."""
     def __init__(
         self,
         *,
         bidder_id: _builtins.str = ...,
         slot_id: _builtins.str = ...,
         reason: Global___RejectionReason.ValueType = ...,
+        ad_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bidder_id", b"bidder_id", "reason", b"reason", "slot_id", b"slot_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ad_id", b"ad_id", "bidder_id", b"bidder_id", "reason", b"reason", "slot_id", b"slot_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -719,18 +1072,28 @@ class Mechanism(_message.Message):
     LIMITS_FIELD_NUMBER: _builtins.int
     ROLLOUT_FIELD_NUMBER: _builtins.int
     FAILED_GATES_FIELD_NUMBER: _builtins.int
+    FORMAT_FIELD_NUMBER: _builtins.int
+    ANY_NUMBER_OF_BIDDERS_FIELD_NUMBER: _builtins.int
+    RANKED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     version: _builtins.str
     family: _builtins.str
-    """"truthful" or "regretnet"."""
+    """"truthful" or "regretnet" for the slots format, and "ranked" for the ranked format."""
     seats: _builtins.int
-    """How many bidders can take part in one auction."""
+    """Slots format: how many bidders the main design is for. With `any_number_of_bidders`, a second
+    design serves larger auctions.
+    """
     demand: Global___Demand.ValueType
     currency: _builtins.str
     strategyproof: _builtins.bool
     """Whether a bidder that clears all its floors provably has no regret."""
+    format: Global___Format.ValueType
+    any_number_of_bidders: _builtins.bool
+    """Whether every bidder takes part, up to `limits.max_bidders`."""
     @_builtins.property
-    def slots(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def slots(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The slots, or the positions from the best down."""
+
     @_builtins.property
     def bidder_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The bidder of each seat. Empty where bidders are interchangeable."""
@@ -761,6 +1124,10 @@ class Mechanism(_message.Message):
     def failed_gates(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The gates that this version failed, in words."""
 
+    @_builtins.property
+    def ranked(self) -> Global___RankedSettings:
+        """Only for the ranked format."""
+
     def __init__(
         self,
         *,
@@ -780,14 +1147,71 @@ class Mechanism(_message.Message):
         limits: Global___Limits | None = ...,
         rollout: Global___Rollout | None = ...,
         failed_gates: _abc.Iterable[_builtins.str] | None = ...,
+        format: Global___Format.ValueType = ...,
+        any_number_of_bidders: _builtins.bool = ...,
+        ranked: Global___RankedSettings | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "limits", b"limits", "preference", b"preference", "rollout", b"rollout"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "limits", b"limits", "preference", b"preference", "ranked", b"ranked", "rollout", b"rollout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "bidder_ids", b"bidder_ids", "currency", b"currency", "demand", b"demand", "failed_gates", b"failed_gates", "family", b"family", "limits", b"limits", "name", b"name", "preference", b"preference", "rollout", b"rollout", "seats", b"seats", "slots", b"slots", "strategyproof", b"strategyproof", "supply", b"supply", "trained_ranges", b"trained_ranges", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["any_number_of_bidders", b"any_number_of_bidders", "audit", b"audit", "bidder_ids", b"bidder_ids", "currency", b"currency", "demand", b"demand", "failed_gates", b"failed_gates", "family", b"family", "format", b"format", "limits", b"limits", "name", b"name", "preference", b"preference", "ranked", b"ranked", "rollout", b"rollout", "seats", b"seats", "slots", b"slots", "strategyproof", b"strategyproof", "supply", b"supply", "trained_ranges", b"trained_ranges", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Mechanism: _TypeAlias = Mechanism  # noqa: Y015
+
+@_typing.final
+class RankedSettings(_message.Message):
+    """What the requests of a ranked mechanism may say."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WEIGHTS_FIELD_NUMBER: _builtins.int
+    ATTRIBUTES_FIELD_NUMBER: _builtins.int
+    CONTEXT_FIELD_NUMBER: _builtins.int
+    SEGMENTS_FIELD_NUMBER: _builtins.int
+    PRICING_FIELD_NUMBER: _builtins.int
+    GOALS_FIELD_NUMBER: _builtins.int
+    LABEL_ROWS_FIELD_NUMBER: _builtins.int
+    pricing: _builtins.str
+    """"truthful", or "next" for the least bid that holds the position, as in GSP."""
+    label_rows: _builtins.str
+    """What the rows of a learned goal's tables are: "bidder", or an attribute."""
+    @_builtins.property
+    def weights(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Each position's share of attention, in the order of `slots`."""
+
+    @_builtins.property
+    def attributes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The keys of `Candidate.attributes` that it reads."""
+
+    @_builtins.property
+    def context(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The keys of `RunAuctionRequest.context` that it reads."""
+
+    @_builtins.property
+    def segments(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def goals(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The names of its delivery goals."""
+
+    def __init__(
+        self,
+        *,
+        weights: _abc.Iterable[_builtins.float] | None = ...,
+        attributes: _abc.Iterable[_builtins.str] | None = ...,
+        context: _abc.Iterable[_builtins.str] | None = ...,
+        segments: _abc.Iterable[_builtins.str] | None = ...,
+        pricing: _builtins.str = ...,
+        goals: _abc.Iterable[_builtins.str] | None = ...,
+        label_rows: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attributes", b"attributes", "context", b"context", "goals", b"goals", "label_rows", b"label_rows", "pricing", b"pricing", "segments", b"segments", "weights", b"weights"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RankedSettings: _TypeAlias = RankedSettings  # noqa: Y015
 
 @_typing.final
 class BidRange(_message.Message):
@@ -942,7 +1366,7 @@ class Limits(_message.Message):
     MAX_MESSAGE_BYTES_FIELD_NUMBER: _builtins.int
     MAX_ID_LENGTH_FIELD_NUMBER: _builtins.int
     max_bidders: _builtins.int
-    """Bids in one auction. Those beyond the seats are rejected, not an error."""
+    """Bids or candidates in one auction."""
     max_slots: _builtins.int
     """Prices in one bid."""
     max_batch: _builtins.int
@@ -1000,3 +1424,349 @@ class Rollout(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Rollout: _TypeAlias = Rollout  # noqa: Y015
+
+@_typing.final
+class GetDeliveryRequest(_message.Message):
+    """The input of GetDelivery."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MECHANISM_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    mechanism: _builtins.str
+    """The mechanism's name."""
+    limit: _builtins.int
+    """How many of the furthest to list for each goal: 10 if it is 0, and at most 10,000."""
+    def __init__(
+        self,
+        *,
+        mechanism: _builtins.str = ...,
+        limit: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["limit", b"limit", "mechanism", b"mechanism"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetDeliveryRequest: _TypeAlias = GetDeliveryRequest  # noqa: Y015
+
+@_typing.final
+class GetDeliveryResponse(_message.Message):
+    """The output of GetDelivery. Exposure is the sum of the weights of the positions awarded."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class AudienceEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class ExposureEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    MECHANISM_VERSION_FIELD_NUMBER: _builtins.int
+    WINDOW_SECONDS_FIELD_NUMBER: _builtins.int
+    AUDIENCE_FIELD_NUMBER: _builtins.int
+    EXPOSURE_FIELD_NUMBER: _builtins.int
+    GOALS_FIELD_NUMBER: _builtins.int
+    AGE_SECONDS_FIELD_NUMBER: _builtins.int
+    mechanism_version: _builtins.str
+    """The version whose goals these are."""
+    window_seconds: _builtins.int
+    age_seconds: _builtins.float
+    """How long ago this server last heard from the ledger's store."""
+    @_builtins.property
+    def audience(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """Each segment's share of the window's requests."""
+
+    @_builtins.property
+    def exposure(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """All bidders' exposure in each segment. The empty key stands for an unknown segment."""
+
+    @_builtins.property
+    def goals(self) -> _containers.RepeatedCompositeFieldContainer[Global___GoalStanding]: ...
+    def __init__(
+        self,
+        *,
+        mechanism_version: _builtins.str = ...,
+        window_seconds: _builtins.int = ...,
+        audience: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        exposure: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        goals: _abc.Iterable[Global___GoalStanding] | None = ...,
+        age_seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["age_seconds", b"age_seconds", "audience", b"audience", "exposure", b"exposure", "goals", b"goals", "mechanism_version", b"mechanism_version", "window_seconds", b"window_seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetDeliveryResponse: _TypeAlias = GetDeliveryResponse  # noqa: Y015
+
+@_typing.final
+class GoalStanding(_message.Message):
+    """How one goal stands."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    STANDING_FIELD_NUMBER: _builtins.int
+    JUDGED_FIELD_NUMBER: _builtins.int
+    OFF_TRACK_FIELD_NUMBER: _builtins.int
+    OUT_OF_REACH_FIELD_NUMBER: _builtins.int
+    FURTHEST_FIELD_NUMBER: _builtins.int
+    SUMMARY_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    kind: _builtins.str
+    """"parity", "share" or "learned"."""
+    target: _builtins.str
+    """What the goal asks for, in words."""
+    state: Global___GoalState.ValueType
+    standing: _builtins.float
+    """For a share goal, the share of all exposure. For the others, the share of the judged bidders
+    that meet the goal.
+    """
+    judged: _builtins.int
+    """How many bidders have enough exposure to be judged, and are not out of reach."""
+    off_track: _builtins.int
+    """How many of those miss the goal."""
+    out_of_reach: _builtins.int
+    """How many more miss it because they seldom compete in some segment."""
+    summary: _builtins.str
+    """The standing, in words."""
+    @_builtins.property
+    def furthest(self) -> _containers.RepeatedCompositeFieldContainer[Global___BidderStanding]:
+        """The bidders furthest from the goal: those with enough exposure to be judged come first."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        kind: _builtins.str = ...,
+        target: _builtins.str = ...,
+        state: Global___GoalState.ValueType = ...,
+        standing: _builtins.float = ...,
+        judged: _builtins.int = ...,
+        off_track: _builtins.int = ...,
+        out_of_reach: _builtins.int = ...,
+        furthest: _abc.Iterable[Global___BidderStanding] | None = ...,
+        summary: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["furthest", b"furthest", "judged", b"judged", "kind", b"kind", "name", b"name", "off_track", b"off_track", "out_of_reach", b"out_of_reach", "standing", b"standing", "state", b"state", "summary", b"summary", "target", b"target"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GoalStanding: _TypeAlias = GoalStanding  # noqa: Y015
+
+@_typing.final
+class BidderStanding(_message.Message):
+    """How one bidder stands, or one value of an attribute."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ExposureEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    BIDDER_ID_FIELD_NUMBER: _builtins.int
+    EXPOSURE_FIELD_NUMBER: _builtins.int
+    GAP_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    SCORE_FIELD_NUMBER: _builtins.int
+    bidder_id: _builtins.str
+    gap: _builtins.float
+    """Half the sum, over segments, of the differences between its share and the audience's."""
+    state: Global___GoalState.ValueType
+    score: _builtins.float
+    """For a learned goal: the scorer's score, from 0 to 1."""
+    @_builtins.property
+    def exposure(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """By segment."""
+
+    def __init__(
+        self,
+        *,
+        bidder_id: _builtins.str = ...,
+        exposure: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        gap: _builtins.float = ...,
+        state: Global___GoalState.ValueType = ...,
+        score: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "score", b"score"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "bidder_id", b"bidder_id", "exposure", b"exposure", "gap", b"gap", "score", b"score", "state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
+    _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__score) -> _WhichOneofReturnType__score | None: ...
+
+Global___BidderStanding: _TypeAlias = BidderStanding  # noqa: Y015
+
+@_typing.final
+class ReportDeliveryRequest(_message.Message):
+    """The input of ReportDelivery."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MECHANISM_FIELD_NUMBER: _builtins.int
+    REPORT_ID_FIELD_NUMBER: _builtins.int
+    IMPRESSIONS_FIELD_NUMBER: _builtins.int
+    mechanism: _builtins.str
+    """The mechanism's name."""
+    report_id: _builtins.str
+    """The caller's own id, unique to this report within the window."""
+    @_builtins.property
+    def impressions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Impressions]:
+        """At most 10,000."""
+
+    def __init__(
+        self,
+        *,
+        mechanism: _builtins.str = ...,
+        report_id: _builtins.str = ...,
+        impressions: _abc.Iterable[Global___Impressions] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["impressions", b"impressions", "mechanism", b"mechanism", "report_id", b"report_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReportDeliveryRequest: _TypeAlias = ReportDeliveryRequest  # noqa: Y015
+
+@_typing.final
+class Impressions(_message.Message):
+    """Showings of one bidder's ad in one position to one segment."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class AttributesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    BIDDER_ID_FIELD_NUMBER: _builtins.int
+    SLOT_ID_FIELD_NUMBER: _builtins.int
+    SEGMENT_FIELD_NUMBER: _builtins.int
+    ATTRIBUTES_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    bidder_id: _builtins.str
+    slot_id: _builtins.str
+    """The position."""
+    segment: _builtins.str
+    """Empty means unknown."""
+    count: _builtins.int
+    """How many times it was shown. Absent means once."""
+    @_builtins.property
+    def attributes(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """The candidate's attributes, by which goals choose whom they cover."""
+
+    def __init__(
+        self,
+        *,
+        bidder_id: _builtins.str = ...,
+        slot_id: _builtins.str = ...,
+        segment: _builtins.str = ...,
+        attributes: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        count: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_count", b"_count", "count", b"count"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_count", b"_count", "attributes", b"attributes", "bidder_id", b"bidder_id", "count", b"count", "segment", b"segment", "slot_id", b"slot_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__count: _TypeAlias = _typing.Literal["count"]  # noqa: Y015
+    _WhichOneofArgType__count: _TypeAlias = _typing.Literal["_count", b"_count"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__count) -> _WhichOneofReturnType__count | None: ...
+
+Global___Impressions: _TypeAlias = Impressions  # noqa: Y015
+
+@_typing.final
+class ReportDeliveryResponse(_message.Message):
+    """The output of ReportDelivery."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DUPLICATE_FIELD_NUMBER: _builtins.int
+    duplicate: _builtins.bool
+    """Whether this `report_id` had been counted before, so that this call added nothing."""
+    def __init__(
+        self,
+        *,
+        duplicate: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["duplicate", b"duplicate"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReportDeliveryResponse: _TypeAlias = ReportDeliveryResponse  # noqa: Y015

@@ -29,7 +29,9 @@ class AuctionServiceStub:
     """Runs auctions on trained mechanisms.
 
     Money is in micros: millionths of the currency's unit, in whatever basis the caller bids in
-    (CPM, say). A slot is a placement or an audience segment.
+    (CPM, say). A mechanism has one of two formats. In the slots format, a bidder names a price for
+    each slot, which is a placement or an audience segment. In the ranked format, each candidate ad
+    has one bid for an event such as a click, and positions go down a ranking.
     """
 
     def __init__(self, channel):
@@ -63,13 +65,25 @@ class AuctionServiceStub:
                 request_serializer=preferencenet_dot_v1_dot_auction__pb2.GetMechanismRequest.SerializeToString,
                 response_deserializer=preferencenet_dot_v1_dot_auction__pb2.GetMechanismResponse.FromString,
                 _registered_method=True)
+        self.GetDelivery = channel.unary_unary(
+                '/preferencenet.v1.AuctionService/GetDelivery',
+                request_serializer=preferencenet_dot_v1_dot_auction__pb2.GetDeliveryRequest.SerializeToString,
+                response_deserializer=preferencenet_dot_v1_dot_auction__pb2.GetDeliveryResponse.FromString,
+                _registered_method=True)
+        self.ReportDelivery = channel.unary_unary(
+                '/preferencenet.v1.AuctionService/ReportDelivery',
+                request_serializer=preferencenet_dot_v1_dot_auction__pb2.ReportDeliveryRequest.SerializeToString,
+                response_deserializer=preferencenet_dot_v1_dot_auction__pb2.ReportDeliveryResponse.FromString,
+                _registered_method=True)
 
 
 class AuctionServiceServicer:
     """Runs auctions on trained mechanisms.
 
     Money is in micros: millionths of the currency's unit, in whatever basis the caller bids in
-    (CPM, say). A slot is a placement or an audience segment.
+    (CPM, say). A mechanism has one of two formats. In the slots format, a bidder names a price for
+    each slot, which is a placement or an audience segment. In the ranked format, each candidate ad
+    has one bid for an event such as a click, and positions go down a ranking.
     """
 
     def RunAuction(self, request, context):
@@ -115,6 +129,21 @@ class AuctionServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetDelivery(self, request, context):
+        """Says how each delivery goal of a ranked mechanism stands over its window.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReportDelivery(self, request, context):
+        """Counts ads that were shown, for a mechanism with `delivery.count = "reports"`. A retry with
+        the same `report_id` adds nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AuctionServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -143,6 +172,16 @@ def add_AuctionServiceServicer_to_server(servicer, server):
                     request_deserializer=preferencenet_dot_v1_dot_auction__pb2.GetMechanismRequest.FromString,
                     response_serializer=preferencenet_dot_v1_dot_auction__pb2.GetMechanismResponse.SerializeToString,
             ),
+            'GetDelivery': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetDelivery,
+                    request_deserializer=preferencenet_dot_v1_dot_auction__pb2.GetDeliveryRequest.FromString,
+                    response_serializer=preferencenet_dot_v1_dot_auction__pb2.GetDeliveryResponse.SerializeToString,
+            ),
+            'ReportDelivery': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReportDelivery,
+                    request_deserializer=preferencenet_dot_v1_dot_auction__pb2.ReportDeliveryRequest.FromString,
+                    response_serializer=preferencenet_dot_v1_dot_auction__pb2.ReportDeliveryResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'preferencenet.v1.AuctionService', rpc_method_handlers)
@@ -155,7 +194,9 @@ class AuctionService:
     """Runs auctions on trained mechanisms.
 
     Money is in micros: millionths of the currency's unit, in whatever basis the caller bids in
-    (CPM, say). A slot is a placement or an audience segment.
+    (CPM, say). A mechanism has one of two formats. In the slots format, a bidder names a price for
+    each slot, which is a placement or an audience segment. In the ranked format, each candidate ad
+    has one bid for an event such as a click, and positions go down a ranking.
     """
 
     @staticmethod
@@ -283,6 +324,60 @@ class AuctionService:
             '/preferencenet.v1.AuctionService/GetMechanism',
             preferencenet_dot_v1_dot_auction__pb2.GetMechanismRequest.SerializeToString,
             preferencenet_dot_v1_dot_auction__pb2.GetMechanismResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetDelivery(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/preferencenet.v1.AuctionService/GetDelivery',
+            preferencenet_dot_v1_dot_auction__pb2.GetDeliveryRequest.SerializeToString,
+            preferencenet_dot_v1_dot_auction__pb2.GetDeliveryResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReportDelivery(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/preferencenet.v1.AuctionService/ReportDelivery',
+            preferencenet_dot_v1_dot_auction__pb2.ReportDeliveryRequest.SerializeToString,
+            preferencenet_dot_v1_dot_auction__pb2.ReportDeliveryResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -30,7 +30,9 @@ class AuctionServiceStub:
     """Runs auctions on trained mechanisms.
 
     Money is in micros: millionths of the currency's unit, in whatever basis the caller bids in
-    (CPM, say). A slot is a placement or an audience segment.
+    (CPM, say). A mechanism has one of two formats. In the slots format, a bidder names a price for
+    each slot, which is a placement or an audience segment. In the ranked format, each candidate ad
+    has one bid for an event such as a click, and positions go down a ranking.
     """
 
     @_typing.overload
@@ -58,13 +60,21 @@ class AuctionServiceStub:
     """Describes the current version of every mechanism."""
     GetMechanism: _grpc.UnaryUnaryMultiCallable[_auction_pb2.GetMechanismRequest, _auction_pb2.GetMechanismResponse]
     """Describes one version of a mechanism."""
+    GetDelivery: _grpc.UnaryUnaryMultiCallable[_auction_pb2.GetDeliveryRequest, _auction_pb2.GetDeliveryResponse]
+    """Says how each delivery goal of a ranked mechanism stands over its window."""
+    ReportDelivery: _grpc.UnaryUnaryMultiCallable[_auction_pb2.ReportDeliveryRequest, _auction_pb2.ReportDeliveryResponse]
+    """Counts ads that were shown, for a mechanism with `delivery.count = "reports"`. A retry with
+    the same `report_id` adds nothing.
+    """
 
 @_typing.type_check_only
 class AuctionServiceAsyncStub(AuctionServiceStub):
     """Runs auctions on trained mechanisms.
 
     Money is in micros: millionths of the currency's unit, in whatever basis the caller bids in
-    (CPM, say). A slot is a placement or an audience segment.
+    (CPM, say). A mechanism has one of two formats. In the slots format, a bidder names a price for
+    each slot, which is a placement or an audience segment. In the ranked format, each candidate ad
+    has one bid for an event such as a click, and positions go down a ranking.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -89,12 +99,20 @@ class AuctionServiceAsyncStub(AuctionServiceStub):
     """Describes the current version of every mechanism."""
     GetMechanism: _aio.UnaryUnaryMultiCallable[_auction_pb2.GetMechanismRequest, _auction_pb2.GetMechanismResponse]  # type: ignore[assignment]
     """Describes one version of a mechanism."""
+    GetDelivery: _aio.UnaryUnaryMultiCallable[_auction_pb2.GetDeliveryRequest, _auction_pb2.GetDeliveryResponse]  # type: ignore[assignment]
+    """Says how each delivery goal of a ranked mechanism stands over its window."""
+    ReportDelivery: _aio.UnaryUnaryMultiCallable[_auction_pb2.ReportDeliveryRequest, _auction_pb2.ReportDeliveryResponse]  # type: ignore[assignment]
+    """Counts ads that were shown, for a mechanism with `delivery.count = "reports"`. A retry with
+    the same `report_id` adds nothing.
+    """
 
 class AuctionServiceServicer(metaclass=_abc_1.ABCMeta):
     """Runs auctions on trained mechanisms.
 
     Money is in micros: millionths of the currency's unit, in whatever basis the caller bids in
-    (CPM, say). A slot is a placement or an audience segment.
+    (CPM, say). A mechanism has one of two formats. In the slots format, a bidder names a price for
+    each slot, which is a placement or an audience segment. In the ranked format, each candidate ad
+    has one bid for an event such as a click, and positions go down a ranking.
     """
 
     @_abc_1.abstractmethod
@@ -147,5 +165,23 @@ class AuctionServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_auction_pb2.GetMechanismResponse, _abc.Awaitable[_auction_pb2.GetMechanismResponse]]:
         """Describes one version of a mechanism."""
+
+    @_abc_1.abstractmethod
+    def GetDelivery(
+        self,
+        request: _auction_pb2.GetDeliveryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_auction_pb2.GetDeliveryResponse, _abc.Awaitable[_auction_pb2.GetDeliveryResponse]]:
+        """Says how each delivery goal of a ranked mechanism stands over its window."""
+
+    @_abc_1.abstractmethod
+    def ReportDelivery(
+        self,
+        request: _auction_pb2.ReportDeliveryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_auction_pb2.ReportDeliveryResponse, _abc.Awaitable[_auction_pb2.ReportDeliveryResponse]]:
+        """Counts ads that were shown, for a mechanism with `delivery.count = "reports"`. A retry with
+        the same `report_id` adds nothing.
+        """
 
 def add_AuctionServiceServicer_to_server(servicer: AuctionServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -6,13 +6,13 @@ from time import monotonic
 
 from pn_common.errors import InvalidInputError, PreferenceNetError
 from pn_core.bundles.bundle import Bundle
-from pn_core.records import RegretCheck, Result
-from pn_server.api.describe import describe
+from pn_core.records import Answer, Result
+from pn_server.api.describe import mechanism_message
 from pn_server.api.rpc import Check
 from pn_server.api.transport import Call
 from pn_server.api.wire import read_request, write_error, write_result
 from pn_server.engine.admission import Admission
-from pn_server.engine.batcher import SLICE, Answer, Auction, Batcher
+from pn_server.engine.batcher import SLICE, Auction, Batcher
 from pn_server.engine.recorder import Recorder
 from pn_server.engine.registry import Registry, Route
 from pn_server.engine.thorough import ThoroughChecker
@@ -31,7 +31,7 @@ class AuctionService:
         self._registry = registry
         self._tally = recorder.tally
         self._batcher = batcher
-        self._thorough = ThoroughChecker(recorder, batcher.pacer.rush)
+        self._thorough = ThoroughChecker(recorder)
         self._admission = Admission(batcher, max_queue)
         self._loaders = Threads("load a version")
         self._stream_readers: set[asyncio.Task[None]] = set()
@@ -55,7 +55,7 @@ class AuctionService:
         deadline_s = now_s + call.time_remaining()
         pinned = await self._pinned(message) if message.mechanism_version else None
         auction = self._route(message, self._registry.routes, pinned, now_s)
-        if auction.request.regret_check is RegretCheck.THOROUGH:
+        if auction.bundle.is_slow(auction.request):
             (answer,) = await self._thorough.run([auction], deadline_s)
         else:
             (answer,) = await self._batcher.submit([auction], deadline_s)
@@ -116,7 +116,7 @@ class AuctionService:
     ) -> pb.ListMechanismsResponse:
         routes = sorted(self._registry.routes.items())
         return pb.ListMechanismsResponse(
-            mechanisms=[describe(route.current, route) for _, route in routes]
+            mechanisms=[mechanism_message(route.current, route) for _, route in routes]
         )
 
     async def GetMechanism(
@@ -130,7 +130,7 @@ class AuctionService:
             bundle = route.current
         else:
             bundle = await self._loaders.run(self._registry.newest, name)
-        return pb.GetMechanismResponse(mechanism=describe(bundle, route))
+        return pb.GetMechanismResponse(mechanism=mechanism_message(bundle, route))
 
     async def _pinned(self, message: pb.RunAuctionRequest) -> Bundle:
         key = message.mechanism, message.mechanism_version
@@ -185,7 +185,7 @@ class AuctionService:
                 except PreferenceNetError as error:
                     fail(position, error)
                     continue
-                slow = auction.request.regret_check is RegretCheck.THOROUGH
+                slow = auction.bundle.is_slow(auction.request)
                 (thorough if slow else quick)[position] = auction
             write(quick, await self._batcher.submit(list(quick.values()), deadline_s))
         if thorough:

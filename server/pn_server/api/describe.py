@@ -1,9 +1,12 @@
 """A bundle as the Mechanism message."""
 
+from functools import singledispatch
+
 from pn_common.money import MAX_MICROS, MICROS_PER_UNIT
-from pn_core.bundles.bundle import PASS_MARK, Bundle
-from pn_core.bundles.manifest import Audit, PreferenceInfo
-from pn_core.records import MAX_BIDDERS, MAX_ID_LENGTH, MAX_PRICES
+from pn_core.bundles.bundle import Bundle
+from pn_core.bundles.manifest import Audit, Manifest, PreferenceInfo
+from pn_core.formats.slots.manifest import SlotsAudit, SlotsManifest
+from pn_core.records import MAX_BIDDERS, MAX_ID_LENGTH, MAX_PRICES, PASS_MARK
 from pn_server.engine.registry import Route
 from pn_server.settings import MAX_BATCH, MAX_MESSAGE_BYTES
 from preferencenet.v1 import auction_pb2 as pb
@@ -17,30 +20,49 @@ _LIMITS = pb.Limits(
 )
 
 
-def describe(bundle: Bundle, route: Route | None) -> pb.Mechanism:
-    manifest, auction = bundle.manifest, bundle.auction
-    ranges = zip(manifest.conditions.low_micros, manifest.conditions.high_micros, strict=True)
-    return pb.Mechanism(
+def mechanism_message(bundle: Bundle, route: Route | None) -> pb.Mechanism:
+    manifest = bundle.manifest
+    message = pb.Mechanism(
         name=bundle.name,
         version=bundle.version,
-        family=manifest.spec.family,
-        slots=auction.slots,
-        seats=auction.seats,
-        bidder_ids=auction.bidder_ids,
-        demand=pb.DEMAND_UNIT if auction.demand == "unit" else pb.DEMAND_ADDITIVE,
-        currency=auction.currency,
-        supply=auction.supply,
-        strategyproof=manifest.strategyproof,
-        trained_ranges=[
-            pb.BidRange(low_micros=min(low, MAX_MICROS), high_micros=min(high, MAX_MICROS))
-            for low, high in ranges
-        ],
+        family=manifest.family,
+        currency=bundle.currency,
         audit=_audit(manifest.audit) if manifest.audit else None,
         preference=_preference(manifest.preference) if manifest.preference else None,
         limits=_LIMITS,
         rollout=_rollout(route) if route else None,
         failed_gates=manifest.failures,
     )
+    message.MergeFrom(_of_format(manifest))
+    return message
+
+
+@singledispatch
+def _of_format(manifest: Manifest) -> pb.Mechanism:
+    """The fields that depend on the format."""
+    raise NotImplementedError
+
+
+@_of_format.register
+def _(manifest: SlotsManifest) -> pb.Mechanism:
+    auction, audit = manifest.auction, manifest.audit
+    ranges = zip(manifest.conditions.low_micros, manifest.conditions.high_micros, strict=True)
+    return pb.Mechanism(
+        format=pb.FORMAT_SLOTS,
+        slots=auction.slots,
+        seats=auction.seats,
+        any_number_of_bidders=manifest.open is not None,
+        bidder_ids=auction.bidder_ids,
+        demand=pb.DEMAND_UNIT if auction.demand == "unit" else pb.DEMAND_ADDITIVE,
+        supply=auction.supply,
+        strategyproof=manifest.seated.strategyproof,
+        trained_ranges=[_bid_range(*ends) for ends in ranges],
+        audit=_slots_audit(audit) if audit else None,
+    )
+
+
+def _bid_range(low: int, high: int) -> pb.BidRange:
+    return pb.BidRange(low_micros=min(low, MAX_MICROS), high_micros=min(high, MAX_MICROS))
 
 
 def _audit(audit: Audit) -> pb.Audit:
@@ -48,14 +70,19 @@ def _audit(audit: Audit) -> pb.Audit:
         auctions=audit.auctions,
         revenue_micros=audit.revenue.value * MICROS_PER_UNIT,
         share_sold=audit.share_sold.value,
-        scorer_pca=audit.scorer_pca.value if audit.scorer_pca else None,
-        rule_pca=audit.rule_pca.value if audit.rule_pca else None,
-        mean_regret_micros=audit.regret.mean.value * MICROS_PER_UNIT,
-        p99_regret_micros=audit.regret.p99.value * MICROS_PER_UNIT,
-        worst_regret_micros=audit.regret.worst * MICROS_PER_UNIT,
+        mean_regret_micros=audit.mean_regret * MICROS_PER_UNIT,
         baseline_revenue_micros={
             name: revenue.value * MICROS_PER_UNIT for name, revenue in audit.baselines.items()
         },
+    )
+
+
+def _slots_audit(audit: SlotsAudit) -> pb.Audit:
+    return pb.Audit(
+        scorer_pca=audit.scorer_pca.value if audit.scorer_pca else None,
+        rule_pca=audit.rule_pca.value if audit.rule_pca else None,
+        p99_regret_micros=audit.regret.p99.value * MICROS_PER_UNIT,
+        worst_regret_micros=audit.regret.worst * MICROS_PER_UNIT,
     )
 
 
@@ -72,7 +99,7 @@ def _preference(preference: PreferenceInfo) -> pb.Preference:
 def _rollout(route: Route) -> pb.Rollout:
     return pb.Rollout(
         current_version=route.current.version,
-        candidate_version=route.candidate.version if route.candidate else "",
-        candidate_share=route.candidate_share if route.candidate else 0.0,
+        candidate_version=route.canary.version if route.canary else "",
+        candidate_share=route.canary_share if route.canary else 0.0,
         shadow_version=route.shadow.version if route.shadow else "",
     )

@@ -10,6 +10,7 @@ from pn_common.errors import InvalidInputError
 from pn_common.labels import split_cells
 from pn_common.tables import quote
 from pn_core.arrays import Bools, Floats
+from pn_core.labels.grid import Grid
 from pn_core.labels.matching import arrange, mismatch, no_seat
 from pn_core.labels.questions import allocation_ids, question_id
 from pn_core.labels.records import (
@@ -21,7 +22,6 @@ from pn_core.labels.records import (
     unpack_shares,
 )
 from pn_core.labels.store import now_us
-from pn_core.spec import AuctionSpec
 from preferencenet.v1 import labels_pb2 as pb
 
 _VERDICTS = (pb.ANSWER_FAIR, pb.ANSWER_UNFAIR)
@@ -35,7 +35,7 @@ _LAST_SECOND = 253_402_300_799
 class Intake:
     """Checks what one call sends. An allocation without names gets those of `auction`."""
 
-    def __init__(self, auction: AuctionSpec) -> None:
+    def __init__(self, auction: Grid) -> None:
         self._auction = auction
         self._layout = Layout.of(auction)
         self._now_us = now_us()

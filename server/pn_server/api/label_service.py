@@ -121,7 +121,7 @@ class LabelService:
 
     async def _add(self, mechanism: str, batches: Iterable[Sequence[pb.Label]]) -> dict[str, int]:
         def add() -> dict[str, int]:
-            intake = Intake(self._registry.newest(mechanism).auction)
+            intake = Intake(self._registry.newest(mechanism).grid)
             added = self._store.add(mechanism, map(intake.labels, batches))
             return {**added._asdict(), "unmatched": intake.unmatched}
 
@@ -188,7 +188,7 @@ class LabelService:
                 f"the scorer of {name} needs shares of each slot; shares of each bidder's "
                 "impressions (BASIS_BIDDER) have lost their size"
             )
-        shares, eligible = Intake(bundle.auction).arrays(request.allocations)
+        shares, eligible = Intake(bundle.grid).arrays(request.allocations)
         response = pb.ScoreAllocationsResponse(mechanism_version=bundle.version)
         for start in range(0, len(shares), _SCORED_AT_ONCE):
             part = slice(start, start + _SCORED_AT_ONCE)

@@ -7,10 +7,11 @@ slicing a repeated field beats iterating over it.
 import os
 
 from pn_common.errors import InvalidInputError, PreferenceNetError
-from pn_core.bundles.bundle import PASS_MARK
 from pn_core.records import (
     MAX_ID_LENGTH,
+    PASS_MARK,
     Bid,
+    LossReason,
     RegretCheck,
     RejectionReason,
     Request,
@@ -27,6 +28,7 @@ _REASONS = {
     for reason in RejectionReason
 }
 _WARNINGS = {code: pb.WarningCode.Value(f"WARNING_CODE_{code.name}") for code in WarningCode}
+_LOSSES = {reason: pb.LossReason.Value(f"LOSS_REASON_{reason.name}") for reason in LossReason}
 _REGRET_KINDS = (pb.REGRET_KIND_LOWER_BOUND, pb.REGRET_KIND_PROVEN)
 
 
@@ -51,6 +53,7 @@ def read_request(message: pb.RunAuctionRequest) -> Request:
         check,
         message.deliver_slot,
         message.request_id,
+        message.dry_run,
     )
 
 
@@ -68,6 +71,8 @@ def write_result(response: pb.RunAuctionResponse, request: Request, result: Resu
         shares = entry.allocation
         for slot, share in bidder.allocation.items():
             shares[slot] = share
+        if bidder.loss_reason:
+            entry.loss_reason = _LOSSES[bidder.loss_reason]
         if bidder.regret_micros is not None:
             entry.regret_micros = bidder.regret_micros
             entry.regret_kind = _REGRET_KINDS[bidder.regret_proven]

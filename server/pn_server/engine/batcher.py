@@ -9,10 +9,8 @@ from time import monotonic
 
 from msgspec import Struct
 
-from pn_common.errors import PreferenceNetError
-from pn_core.auction import run_auctions
 from pn_core.bundles.bundle import Bundle
-from pn_core.records import RegretCheck, Request, Result
+from pn_core.records import Answer, Request
 from pn_server.api.transport import Transport
 from pn_server.engine.pacer import Pacer
 from pn_server.engine.recorder import Recorder
@@ -20,14 +18,10 @@ from pn_server.errors import ExpiredError, for_caller
 
 SLICE = 256
 """The most auctions computed before the event loop gets its next turn."""
-_LEAST_CELLS = 150
-"""What a smaller auction counts as."""
-_BATCH_CELLS = SLICE * _LEAST_CELLS
+_BATCH_US = 8000.0
 """Large auctions come fewer to a batch, so that they do not hold up other calls for long."""
-_SHADOW_CELLS = _BATCH_CELLS // 8
+_SHADOW_US = _BATCH_US / 8
 _SHADOW_BACKLOG = 4096
-
-Answer = Result | PreferenceNetError
 
 
 class Auction(Struct, gc=False):
@@ -42,24 +36,19 @@ class Auction(Struct, gc=False):
 class _Job(Struct):
     auctions: Sequence[Auction]
     """Those still to run."""
-    cells: int
+    cost_us: float
     deadline_s: float
     answers: asyncio.Future[Sequence[Answer]]
     answered: list[Answer] = []
 
 
-def _cells(auction: Auction) -> int:
-    """What an auction costs, in bids that go through its mechanism."""
-    bundle = auction.bundle
-    cells = bundle.cells
-    if bundle.adversary and auction.request.regret_check is RegretCheck.FAST:
-        cells *= 1 + 2 * bundle.auction.seats
-    return cells if cells > _LEAST_CELLS else _LEAST_CELLS
+def _cost_us(auction: Auction) -> float:
+    return auction.bundle.cost_us(auction.request)
 
 
-def _fitting(auctions: Iterable[Auction], cells: int) -> int:
+def _fitting(auctions: Iterable[Auction], cost_us: float) -> int:
     """How many of the first auctions fit, and at least one."""
-    totals = takewhile(lambda total: total <= cells, accumulate(map(_cells, auctions)))
+    totals = takewhile(lambda total: total <= cost_us, accumulate(map(_cost_us, auctions)))
     return max(1, len(list(totals)))
 
 
@@ -80,7 +69,7 @@ class Batcher:
         self, auctions: Sequence[Auction], deadline_s: float
     ) -> asyncio.Future[Sequence[Answer]]:
         """Queue up to SLICE auctions. Past the deadline they are not computed."""
-        job = _Job(auctions, sum(map(_cells, auctions)), deadline_s, self._loop.create_future())
+        job = _Job(auctions, sum(map(_cost_us, auctions)), deadline_s, self._loop.create_future())
         self._jobs.append(job)
         self.waiting += len(auctions)
         self.pacer.wake()
@@ -120,8 +109,8 @@ class Batcher:
     def _next_batch(self) -> list[tuple[_Job, Sequence[Auction]]]:
         """Whole jobs while they fit. One that is too large by itself gives a part at a time."""
         parts: list[tuple[_Job, Sequence[Auction]]] = []
-        now_s, room = monotonic(), _BATCH_CELLS
-        while self._jobs and (not parts or self._jobs[0].cells <= room):
+        now_s, room = monotonic(), _BATCH_US
+        while self._jobs and (not parts or self._jobs[0].cost_us <= room):
             job = self._jobs.popleft()
             count = len(job.auctions)
             if job.deadline_s <= now_s or job.answers.cancelled():
@@ -129,10 +118,10 @@ class Batcher:
                 if not job.answers.cancelled():
                     job.answers.set_result(job.answered + [ExpiredError()] * count)
             else:
-                room -= job.cells
+                room -= job.cost_us
                 if room < 0:
-                    count = _fitting(job.auctions, _BATCH_CELLS)
-                    job.cells -= sum(map(_cells, job.auctions[:count]))
+                    count = _fitting(job.auctions, _BATCH_US)
+                    job.cost_us -= sum(map(_cost_us, job.auctions[:count]))
                 parts.append((job, job.auctions[:count]))
                 job.auctions = job.auctions[count:]
             self.waiting -= count
@@ -150,7 +139,7 @@ class Batcher:
             self._recorder.tally.add("pn_shadow_dropped", (), len(shadows))
 
     def _run_shadows(self) -> None:
-        count = _fitting(self._shadows, _SHADOW_CELLS)
+        count = _fitting(self._shadows, _SHADOW_US)
         self._run([self._shadows.popleft() for _ in range(count)], shadow=True)
 
     def _run(self, auctions: list[Auction], *, shadow: bool) -> list[Answer]:
@@ -161,7 +150,7 @@ class Batcher:
         for bundle, group in groups.items():
             requests = [auction.request for auction in group]
             try:
-                found = run_auctions(bundle, requests)
+                found = bundle.run(requests)
             except Exception as error:
                 found = [for_caller(error)] * len(group)
             arrivals_s = [auction.arrived_s for auction in group]

@@ -9,16 +9,13 @@ from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 from pn_common.errors import BrokenBundleError, NotFoundError, PreferenceNetError, nearest
-from pn_core.auction import run_auction
 from pn_core.bundles.bundle import Bundle
 from pn_core.bundles.models import Models, Rollout
-from pn_core.records import Bid, Request
 from pn_core.seeds import traffic_point
 
 _log = logging.getLogger(__name__)
 _RECENT_BUNDLES = 16
 """Kept in memory beside those that serve: versions that were pinned, or asked about."""
-_LOADING_PAUSE_S = 0.005
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,13 +23,13 @@ class Route:
     """The versions of one mechanism that take traffic."""
 
     current: Bundle
-    candidate: Bundle | None = None
-    candidate_share: float = 0.0
+    canary: Bundle | None = None
+    canary_share: float = 0.0
     shadow: Bundle | None = None
 
     def choose(self, seed: int) -> Bundle:
-        if self.candidate and traffic_point(seed) < self.candidate_share:
-            return self.candidate
+        if self.canary and traffic_point(seed) < self.canary_share:
+            return self.canary
         return self.current
 
 
@@ -100,14 +97,14 @@ class Registry:
         if bundle is None or not bundle.manifest.failures:
             return bundle
         route = self.routes.get(name)
-        return bundle if route and bundle in (route.current, route.candidate) else None
+        return bundle if route and bundle in (route.current, route.canary) else None
 
     def pinned(self, name: str, version: str) -> Bundle:
         """A version that a caller asked for. A caller cannot put a failed one into service."""
         bundle = self.stored(name, version)
         if bundle.manifest.failures:
             rollout = self._models.rollout(name)
-            if version not in (*rollout.history, rollout.candidate):
+            if version not in (*rollout.history, rollout.canary):
                 raise PreferenceNetError(
                     f"{name} {version} failed its gates, so only pn-trainer promote --force "
                     "puts it into service"
@@ -146,9 +143,7 @@ class Registry:
         current = next(filter(None, map(load, reversed(rollout.history))), None)
         if current is None:
             return None
-        return Route(
-            current, load(rollout.candidate), rollout.candidate_share, load(rollout.shadow)
-        )
+        return Route(current, load(rollout.canary), rollout.canary_share, load(rollout.shadow))
 
     def _load(self, name: str, version: str) -> Bundle:
         """A broken bundle is tried again only once its files change, as when a copy finishes."""
@@ -160,36 +155,17 @@ class Registry:
         tried, complaint = self._broken.pop((name, version), (None, ""))
         if tried != state:
             try:
-                pause_s = _LOADING_PAUSE_S if self.routes else 0
-                return _proven(self._models.open(name, version, pause_s), name)
+                return self._models.open(name, version)
             except BrokenBundleError as error:
                 complaint = str(error)
         self._broken[name, version] = state, complaint
         raise BrokenBundleError(complaint)
 
 
-def _proven(bundle: Bundle, name: str) -> Bundle:
-    """Run one auction, which also spares the first caller the cost of warming up."""
-    if bundle.name != name:
-        raise BrokenBundleError(f"{bundle.version} is a version of {bundle.name}, not of {name}")
-    auction = bundle.auction
-    ids = auction.bidder_ids or map(str, range(auction.seats))
-    try:
-        highs = bundle.manifest.conditions.high_micros
-        bids = [
-            Bid(id_, dict.fromkeys(auction.slots, high))
-            for id_, high in zip(ids, highs, strict=True)
-        ]
-        run_auction(bundle, Request(name, bids, seed=0))
-    except Exception as error:  # ONNX Runtime's errors share no narrower base class.
-        raise BrokenBundleError(f"{name} {bundle.version} does not run: {error}") from error
-    return bundle
-
-
 def _versions(route: Route) -> dict[str, object]:
     fields: dict[str, object] = {"version": route.current.version}
-    if route.candidate:
-        fields |= {"candidate": route.candidate.version, "candidate_share": route.candidate_share}
+    if route.canary:
+        fields |= {"canary": route.canary.version, "canary_share": route.canary_share}
     if route.shadow:
         fields["shadow"] = route.shadow.version
     return fields

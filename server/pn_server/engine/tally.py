@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from pn_common.errors import PreferenceNetError
-from pn_core.bundles.bundle import PASS_MARK, Bundle
-from pn_core.records import Result
+from pn_core.bundles.bundle import Bundle
+from pn_core.records import PASS_MARK, Result
 from pn_server.errors import status_of
 from pn_server.process.metrics import LATENCY_BOUNDS_S, Counts
 
@@ -36,8 +36,8 @@ class Tally:
     ) -> None:
         counts, labels = self._counts, (bundle.name, bundle.version, role)
         buckets: dict[int, int] = defaultdict(int)
-        auctions = awards = revenue = checked = scored = met = 0
-        total_s = regret = score = 0.0
+        auctions = awards = checked = scored = met = 0
+        total_s = revenue = regret = score = 0.0
         for answer, wait_s in zip(answers, waits_s, strict=True):
             if not isinstance(answer, Result):
                 self.add("pn_auction_errors", (*labels, status_of(answer)[0].name))
@@ -45,9 +45,8 @@ class Tally:
             auctions += 1
             total_s += wait_s
             buckets[bisect_left(LATENCY_BOUNDS_S, wait_s)] += 1
-            for award in answer.awards:
-                awards += 1
-                revenue += award.price_micros
+            awards += len(answer.awards)
+            revenue += bundle.billed_micros(answer)
             if answer.bidders and answer.bidders[0].regret_micros is not None:
                 checked += 1
                 for bidder in answer.bidders:

@@ -8,10 +8,10 @@ from concurrent.futures.process import BrokenProcessPool
 from functools import partial
 from time import monotonic
 
+from pn_core.records import Answer
 from pn_server.engine import thorough_process
-from pn_server.engine.batcher import Answer, Auction
+from pn_server.engine.batcher import Auction
 from pn_server.engine.recorder import Recorder
-from pn_server.engine.rush import Rush
 from pn_server.errors import ExpiredError, OverloadedError, UnavailableError, for_caller
 
 MAX_WAITING_CALLS = 64
@@ -20,8 +20,8 @@ MAX_WAITING_CALLS = 64
 class ThoroughChecker:
     """The process starts with the first check, so a server that makes none pays nothing."""
 
-    def __init__(self, recorder: Recorder, rush: Rush) -> None:
-        self._recorder, self._rush = recorder, rush
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
         self._pool: ProcessPoolExecutor | None = None
         self._turn = asyncio.Lock()
         self._waiting_calls = 0
@@ -64,7 +64,7 @@ class ThoroughChecker:
             1, multiprocessing.get_context("spawn"), thorough_process.start
         )
         loop, bundle = asyncio.get_running_loop(), auction.bundle
-        job = partial(thorough_process.run, bundle.version, auction.request, self._rush.is_on)
+        job = partial(thorough_process.run, bundle.version, auction.request)
         answer = await loop.run_in_executor(self._pool, job, None)
         if answer is None:  # The files go from memory: the folder may have changed or gone.
             answer = await loop.run_in_executor(self._pool, job, dict(bundle.files))

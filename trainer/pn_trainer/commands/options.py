@@ -25,6 +25,18 @@ device_option = option(
     default="auto",
     help="Where to train; auto takes a GPU if there is one.",
 )
+revenue_loss_option = option(
+    "--max-revenue-loss",
+    type=click.FloatRange(0, 1),
+    help="How far below the current version's revenue it may be, as a fraction. By default, "
+    "what its spec says, or 0.1.",
+)
+version_option = option("--version", help='A version other than the current one, or "newest".')
+
+
+def latest(models: "Models", name: str, version: str | None = None) -> str:
+    """The version asked for, or the current one, or where none was promoted the newest."""
+    return models.resolve(name, version or models.current(name) or "newest")
 
 
 def open_models(folder: Path) -> "Models":

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,12 +10,12 @@ import click
 
 from pn_common.commands import option
 from pn_common.errors import NotFoundError, PreferenceNetError
-from pn_common.money import MICROS_PER_UNIT
+from pn_common.money import in_units
 from pn_trainer.commands.options import models_option, open_models
 
 if TYPE_CHECKING:
     from pn_core.auction_log.replay import Comparison, Replayed, Sales
-    from pn_core.records import Prices, Request, Result
+    from pn_core.bundles.models import Models
 
 
 @click.command()
@@ -86,56 +85,30 @@ def replay(
             ]
         click.echo(msgspec.json.format(msgspec.json.encode(report)))
     else:
-        click.echo("\n".join([*_explanations(explained), *_summary(comparison)]))
+        click.echo("\n".join([*_explanations(folder, explained), *_summary(comparison)]))
     if not version and (missed := comparison.auctions - comparison.identical):
         raise PreferenceNetError(f"{missed:,} of {comparison.auctions:,} were not reproduced")
 
 
-def _money(micros: float) -> str:
-    return f"{Decimal(micros) / MICROS_PER_UNIT:,.6f}"
+def _explanations(models: Models, explained: Iterable[Replayed]) -> Iterable[str]:
+    from msgspec.structs import replace
 
-
-def _prices(prices: Prices) -> str:
-    return (
-        ", ".join(f"{slot!r} {_money(price)}" for slot, price in sorted(prices.items())) or "none"
-    )
-
-
-def _explanations(explained: Iterable[Replayed]) -> Iterable[str]:
     for entry, answer in explained:
-        request = entry.request
-        yield f"Auction {entry.result.auction_id!r} at {entry.time:%Y-%m-%d %H:%M:%S} UTC"
+        request, logged = entry.request, entry.result
+        yield f"Auction {logged.auction_id!r} at {entry.time:%Y-%m-%d %H:%M:%S} UTC"
         yield f"  request {request.request_id!r} to {request.mechanism!r}, seed {request.seed}"
-        yield f"  floors: {_prices(request.floor_micros)}"
-        for bid in request.bids:
-            yield f"  {bid.bidder_id!r} bid: {_prices(bid.price_micros)}"
-        logged = list(_outcome(request, entry.result))
-        yield "Logged, " + "\n".join(logged)
-        if not isinstance(answer, Exception):
-            replayed = list(_outcome(request, answer))
-            yield "Replayed, " + ("the same" if replayed == logged else "\n".join(replayed))
-        yield ""
-
-
-def _outcome(request: Request, result: Result) -> Iterable[str]:
-    yield f"by version {result.mechanism_version!r}, in {result.currency!r}"
-    for rejected in result.rejected_bids:
-        yield f"  dropped {rejected.bidder_id!r} on {rejected.slot_id!r}: {rejected.reason}"
-    for bidder in result.bidders:
-        shares = ", ".join(f"{slot!r} {share:.2%}" for slot, share in bidder.allocation.items())
-        payment = _money(bidder.expected_payment_micros)
-        yield f"  {bidder.bidder_id!r} had shares {shares}; expected payment {payment}"
-    bids = {bid.bidder_id: bid.price_micros for bid in request.bids}
-    for award in result.awards:
-        floor = request.floor_micros.get(award.slot_id, 0)
-        bid = bids.get(award.bidder_id, {}).get(award.slot_id, 0)
-        fraction = (award.price_micros - floor) / max(bid - floor, 1)
-        yield (
-            f"  {award.bidder_id!r} won {award.slot_id!r} at {_money(award.price_micros)}: the "
-            f"floor, plus {fraction:.2%} of the way to its bid of {_money(bid)}"
+        yield f"Logged, by version {logged.mechanism_version!r}, in {logged.currency!r}"
+        yield from (
+            f"  {award.bidder_id!r} paid {in_units(award.price_micros)} for {award.slot_id!r}"
+            for award in logged.awards
         )
-    if not result.awards:
-        yield "  nothing was awarded"
+        if not isinstance(answer, Exception):
+            bundle = models.open(request.mechanism, answer.mechanism_version)
+            yield f"Replayed, by version {bundle.version!r}"
+            explained_request = replace(request, explain=True, dry_run=True)
+            lines = bundle.explain(request, bundle.run_one(explained_request))
+            yield from (f"  {line}" for line in lines)
+        yield ""
 
 
 def _summary(comparison: Comparison) -> Iterable[str]:
@@ -157,7 +130,7 @@ def _summary(comparison: Comparison) -> Iterable[str]:
 
 def _sales(sales: Sales) -> str:
     parts = [f"{sales.awards:,} awards"]
-    parts += [f"{_money(micros)} {code}" for code, micros in sales.revenue_micros.items()]
+    parts += [f"{in_units(micros)} {code}" for code, micros in sales.revenue_micros.items()]
     if sales.scored:
         parts.append(f"preference met in {sales.preference_met / sales.scored:.1%}")
     return "; ".join(parts)

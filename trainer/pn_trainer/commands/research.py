@@ -79,11 +79,13 @@ def sweep(specs: tuple[Path, ...], seeds: str, budgets: str, labels: str, **lab:
     Example:
       pn-trainer sweep examples/feed-regretnet.toml --seeds 0,1 --budgets 0.001,0.003,0.01
     """
-    from pn_core.spec import RegretBudget, Seed, read_spec
+    from pn_trainer.specs.common import Seed
+    from pn_trainer.specs.reading import read_slots_spec
+    from pn_trainer.specs.slots import RegretBudget
 
     numbers: list[int] = _listed("--seeds", seeds, Seed)
     amounts: list[Decimal] = _listed("--budgets", budgets, RegretBudget)
-    read = [read_spec(path) for path in specs]
+    read = [read_slots_spec(path) for path in specs]
 
     from pn_trainer.research.sweep import sweep
     from pn_trainer.research.trials import Lab

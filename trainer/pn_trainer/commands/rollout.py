@@ -7,7 +7,7 @@ import click
 
 from pn_common.commands import option
 from pn_common.errors import BrokenBundleError, NotFoundError
-from pn_trainer.commands.options import models_option, open_models
+from pn_trainer.commands.options import models_option, open_models, revenue_loss_option
 
 if TYPE_CHECKING:
     from pn_core.bundles.models import Models
@@ -53,7 +53,7 @@ def _state(models: "Models", name: str, version: str) -> tuple[list[str], str]:
     rollout = models.rollout(name)
     roles = {
         "current": version in rollout.history[-1:],
-        f"canary ({rollout.candidate_share:.0%})": version == rollout.candidate,
+        f"canary ({rollout.canary_share:.0%})": version == rollout.canary,
         "shadow": version == rollout.shadow,
     }
     states = [role for role, holds in roles.items() if holds]
@@ -64,8 +64,8 @@ def _state(models: "Models", name: str, version: str) -> tuple[list[str], str]:
     failures = "; ".join(failure.split(" (")[0] for failure in manifest.failures)
     states += ["failed"] if failures else []
     audit = manifest.audit
-    money = [f"{audit.revenue.value:,.4f}", f"{audit.regret.mean.value:.2g}"] if audit else ["", ""]
-    return [manifest.spec.family, *money, ", ".join(states)], failures and f"failed: {failures}"
+    money = [f"{audit.revenue.value:,.4f}", f"{audit.mean_regret:.2g}"] if audit else ["", ""]
+    return [manifest.family, *money, ", ".join(states)], failures and f"failed: {failures}"
 
 
 @click.command()
@@ -73,7 +73,10 @@ def _state(models: "Models", name: str, version: str) -> tuple[list[str], str]:
 @click.argument("version")
 @models_option
 @option("--force", is_flag=True, help="Promote it even if it failed its gates.")
-def promote(name: str, version: str, models: Path, force: bool) -> None:
+@revenue_loss_option
+def promote(
+    name: str, version: str, models: Path, force: bool, max_revenue_loss: float | None
+) -> None:
     """Make a version current. A running server picks it up by itself.
 
     \b
@@ -81,9 +84,11 @@ def promote(name: str, version: str, models: Path, force: bool) -> None:
       pn-trainer promote feed newest
       pn-trainer promote feed 20270102-083000.000-3fa9c1d27b40
     """
+    from pn_core.bundles import rollout as rollouts
+
     store = open_models(models)
     version = store.resolve(name, version)
-    store.promote(name, version, force=force)
+    rollouts.promote(store, name, version, force=force, max_revenue_loss=max_revenue_loss)
     click.echo(f"{name} {version} is now current.")
 
 
@@ -97,7 +102,9 @@ def rollback(name: str, models: Path) -> None:
     Example:
       pn-trainer rollback feed
     """
-    click.echo(f"{name} {open_models(models).rollback(name)} is current again.")
+    from pn_core.bundles import rollout as rollouts
+
+    click.echo(f"{name} {rollouts.rollback(open_models(models), name)} is current again.")
 
 
 @click.command()
@@ -125,8 +132,10 @@ def canary(
       pn-trainer canary feed 20270102-083000.000-3fa9c1d27b40 --share 0.1
       pn-trainer canary feed --stop
     """
+    from pn_core.bundles import rollout as rollouts
+
     store, version = _chosen(models, name, version, stop)
-    store.split(name, version, share, force=force)
+    rollouts.set_canary(store, name, version, share, force=force)
     if stop:
         click.echo(f"The current version of {name} answers all of its auctions.")
     else:
@@ -148,8 +157,10 @@ def shadow(name: str, version: str | None, models: Path, stop: bool) -> None:
       pn-trainer shadow feed newest
       pn-trainer shadow feed --stop
     """
+    from pn_core.bundles import rollout as rollouts
+
     store, version = _chosen(models, name, version, stop)
-    store.shadow(name, version)
+    rollouts.set_shadow(store, name, version)
     if stop:
         click.echo(f"{name} has no shadow.")
     else:

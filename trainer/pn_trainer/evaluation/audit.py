@@ -11,12 +11,15 @@ import torch
 
 from pn_common.money import MICROS_PER_UNIT
 from pn_core.arrays import NO_BID, Floats
-from pn_core.bundles.bundle import PASS_MARK, Bundle
-from pn_core.bundles.manifest import Audit, Estimate, RegretAudit
+from pn_core.bundles.manifest import Estimate
+from pn_core.formats.slots.bundle import SlotsBundle
+from pn_core.formats.slots.manifest import RegretAudit, SlotsAudit
 from pn_core.formats.slots.outcome import infer
 from pn_core.formats.slots.regret import regret_in_range, thorough_regret, under_floor
+from pn_core.records import PASS_MARK
 from pn_trainer.evaluation.baselines import baseline_revenues, tuned_reserves
 from pn_trainer.simulation.verdicts import Rules
+from pn_trainer.specs.slots import SlotsSpec
 from pn_trainer.traffic.logged_market import open_market
 from pn_trainer.traffic.market import Auctions, Market
 
@@ -29,30 +32,30 @@ Figures = dict[str, Floats]
 
 
 class Audited(NamedTuple):
-    audit: Audit
+    audit: SlotsAudit
     regrets: Floats
     """Of each auction that was searched, in units of the currency."""
 
 
-def searched_auctions(bundle: Bundle, *, spot_check: bool) -> int:
+def searched_auctions(bundle: SlotsBundle, *, spot_check: bool) -> int:
     """How many auctions to search for regret. Where none can exist, a few check the code."""
     manifest = bundle.manifest
-    if spot_check and manifest.strategyproof and not manifest.conditions.max_floor_micros:
-        return max(4, 400 // bundle.cells)
-    return 2000 if bundle.cells <= 20 else 500
+    if spot_check and manifest.seated.strategyproof and not manifest.conditions.max_floor_micros:
+        return max(4, 400 // bundle.auction.cells)
+    return 2000 if bundle.auction.cells <= 20 else 500
 
 
 def audit_afresh(
-    bundle: Bundle,
+    bundle: SlotsBundle,
     auctions: int = AUCTIONS,
     searched: int | None = None,
     seed: int | None = None,
     advance: Callable[[float], None] = lambda part: None,
-) -> Audit:
+) -> SlotsAudit:
     """A full audit of a stored bundle, on new auctions unless a seed repeats earlier ones."""
     torch.set_num_threads(1)
     torch.manual_seed(secrets.randbits(63) if seed is None else seed)
-    market = open_market(bundle.manifest.spec, torch.device("cpu"))
+    market = open_market(SlotsSpec.model_validate(bundle.manifest.spec), torch.device("cpu"))
     searched = searched or searched_auctions(bundle, spot_check=False)
     return audit_bundle(
         bundle, market, auctions=auctions, searched=searched, in_range=True, advance=advance
@@ -60,7 +63,7 @@ def audit_afresh(
 
 
 def audit_bundle(
-    bundle: Bundle,
+    bundle: SlotsBundle,
     market: Market,
     *,
     auctions: int,
@@ -72,7 +75,7 @@ def audit_bundle(
 
     `in_range` adds the regret within the trained range, which can take as long again.
     """
-    spec = bundle.manifest.spec
+    spec = SlotsSpec.model_validate(bundle.manifest.spec)
     rules = Rules(spec.preference, spec.auction) if spec.preference.rule else None
     reserves = tuned_reserves(market)
     served: list[Figures] = []
@@ -98,7 +101,7 @@ def audit_bundle(
     regrets = lies["regret"] / MICROS_PER_UNIT
     resamples = np.random.default_rng(0).choice(regrets, (200, len(regrets)))
     p99_error = float(np.quantile(resamples, 0.99, axis=1).std())
-    audit = Audit(
+    audit = SlotsAudit(
         auctions=len(figures["revenue"]),
         revenue=_money(figures["revenue"]),
         share_sold=_mean(figures["sold"]),
@@ -137,9 +140,9 @@ def _in_parts(
         )
 
 
-def _serve(bundle: Bundle, rules: Rules | None, bids: Floats, floors: Floats) -> Figures:
-    outcome = infer(bundle, bids, floors)
-    weights = bundle.slot_weights / bundle.slot_weights.sum()
+def _serve(bundle: SlotsBundle, rules: Rules | None, bids: Floats, floors: Floats) -> Figures:
+    outcome = infer(bundle.seated, bids, floors)
+    weights = bundle.seated.slot_weights / bundle.seated.slot_weights.sum()
     figures = {"revenue": outcome.payments.sum(1), "sold": outcome.allocation.sum(1) @ weights}
     if (scores := bundle.score(outcome.allocation, outcome.eligible)) is not None:
         figures["scorer_pca"] = (scores >= PASS_MARK).astype(float)
@@ -149,17 +152,17 @@ def _serve(bundle: Bundle, rules: Rules | None, bids: Floats, floors: Floats) ->
     return figures
 
 
-def _search(bundle: Bundle, values: Floats, floors: Floats, in_range: bool) -> Figures:
-    outcome = infer(bundle, values, floors)
-    regret = thorough_regret(bundle, values, floors, outcome)
+def _search(bundle: SlotsBundle, values: Floats, floors: Floats, in_range: bool) -> Figures:
+    outcome = infer(bundle.seated, values, floors)
+    regret = thorough_regret(bundle.seated, values, floors, outcome)
     gains, figures = regret.gains, {}
     if in_range:
-        within = regret_in_range(bundle, values, floors, outcome, regret)
+        within = regret_in_range(bundle.seated, values, floors, outcome, regret)
         gains, figures = np.maximum(gains, within), {"in_range": within.sum(1)}
     return figures | {
         "regret": gains.sum(1),
         "under_floor": (gains * under_floor(values, outcome)).sum(1),
-        "best_response": infer(bundle, regret.bids, floors).payments.sum(1),
+        "best_response": infer(bundle.seated, regret.bids, floors).payments.sum(1),
         "truthful": outcome.payments.sum(1),
     }
 

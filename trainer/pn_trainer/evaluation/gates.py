@@ -1,17 +1,17 @@
 """The gates: what an audit must show before a bundle may become current."""
 
-from pn_core.bundles.manifest import Audit
-from pn_core.spec import TrainingSpec
+from pn_core.formats.slots.manifest import SlotsAudit
+from pn_trainer.specs.slots import SlotsTraining
 
 DEFAULT_REGRET_SHARE = 0.0035
 """The regret budget, as a share of revenue, where the spec gives none."""
 
 
-def regret_budget(gates: TrainingSpec, audit: Audit) -> float:
+def regret_budget(gates: SlotsTraining, audit: SlotsAudit) -> float:
     return float(gates.regret_budget or DEFAULT_REGRET_SHARE * audit.revenue.value)
 
 
-def failed_gates(gates: TrainingSpec, audit: Audit) -> list[str]:
+def failed_gates(gates: SlotsTraining, audit: SlotsAudit) -> list[str]:
     """Each failure with its cause and remedy. A simulated rule's own PCA is never a gate."""
     failures = []
     regret, budget = audit.regret, regret_budget(gates, audit)

@@ -5,8 +5,8 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from pn_core.bundles import bundle
 from pn_core.bundles.runtime import simplified
+from pn_core.formats.slots.design import SEATED
 from pn_trainer.export import in_float32, to_onnx, with_plain_sigmoids
 from pn_trainer.families.learner import Learner
 from pn_trainer.preference.base import Preference
@@ -29,17 +29,17 @@ def export_graphs(learner: Learner, preference: Preference | None) -> dict[str, 
         return allocation, premiums * scale
 
     exact = to_onnx(run, example, ["allocation", "premiums"])
-    graphs = {bundle.MECHANISM: with_plain_sigmoids(exact), bundle.EXPLORER: in_float32(exact)}
+    graphs = {SEATED.mechanism: with_plain_sigmoids(exact), SEATED.explorer: in_float32(exact)}
     if adversary is not None:
 
         def guess(bids: Tensor, floors: Tensor) -> Tensor:
             return adversary(bids / scale, floors / scale) * scale
 
-        graphs[bundle.ADVERSARY] = in_float32(to_onnx(guess, example, ["guesses"]))
+        graphs[SEATED.adversary] = in_float32(to_onnx(guess, example, ["guesses"]))
     if preference is not None:
         if isinstance(preference, nn.Module):
             preference = copy.deepcopy(preference)
             preference.cpu().double()
         shares = {"allocation": table, "eligible": table.clone()}
-        graphs[bundle.SCORER] = with_plain_sigmoids(to_onnx(preference.score, shares, ["score"]))
+        graphs[SEATED.scorer] = with_plain_sigmoids(to_onnx(preference.score, shares, ["score"]))
     return {name: simplified(graph.SerializeToString()) for name, graph in graphs.items()}

@@ -8,9 +8,9 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from pn_core.spec import Spec
 from pn_trainer.evaluation.gates import DEFAULT_REGRET_SHARE
 from pn_trainer.preference.base import Preference
+from pn_trainer.specs.slots import SlotsSpec
 from pn_trainer.traffic.market import Auctions, Market
 
 Mechanism = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
@@ -52,7 +52,7 @@ class Learner(nn.Module, ABC):
     caution: Tensor
     """The parts of the regret budget and of the allowed failures that training aims for."""
 
-    def __init__(self, spec: Spec, market: Market, *, fair: bool) -> None:
+    def __init__(self, spec: SlotsSpec, market: Market, *, fair: bool) -> None:
         """`fair` says whether there will be a preference to meet."""
         super().__init__()
         self.spec, self.market = spec, market

@@ -16,7 +16,6 @@ from pn_core.bundles.bundle import LABELS, Bundle, Pool
 from pn_core.bundles.manifest import LabelUse, PreferenceInfo
 from pn_core.labels.label_set import LabelSet
 from pn_core.labels.training import StoredLabels, stored_labels
-from pn_core.spec import Spec
 from pn_trainer.families.learner import Learner
 from pn_trainer.preference.base import Preference
 from pn_trainer.preference.fitting import (
@@ -28,6 +27,7 @@ from pn_trainer.preference.fitting import (
 )
 from pn_trainer.simulation import labellers as simulated
 from pn_trainer.simulation.verdicts import Rules
+from pn_trainer.specs.slots import SlotsSpec
 from pn_trainer.tensors import seed
 
 MIN_ANSWERS = 50
@@ -39,7 +39,7 @@ ROUNDS = (0.3, 0.14, 0.14, 0.14, 0.14, 0.14)
 class Evidence:
     """The answers so far, and the scorer fitted to them."""
 
-    def __init__(self, spec: Spec, labels_url: str, current: Bundle | None) -> None:
+    def __init__(self, spec: SlotsSpec, labels_url: str, current: Bundle | None) -> None:
         self.spec = spec
         self._stored = _read_store(spec, labels_url, current)
         given = spec.preference
@@ -162,7 +162,7 @@ class Evidence:
         return PreferenceInfo(basis=basis, pass_mark=pass_mark, labels=use)
 
 
-def _read_store(spec: Spec, url: str, current: Bundle | None) -> StoredLabels | None:
+def _read_store(spec: SlotsSpec, url: str, current: Bundle | None) -> StoredLabels | None:
     sources = spec.preference.sources
     if spec.training.recipe == "paper" or (sources is not None and "store" not in sources):
         return None

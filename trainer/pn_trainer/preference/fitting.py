@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from pn_core.arrays import Bools, Floats
+from pn_core.labels.grid import Grid
 from pn_core.labels.label_set import LabelSet
-from pn_core.spec import AuctionSpec
 from pn_trainer.preference.caution import aim_past_disagreement, safe_logit
 from pn_trainer.preference.scorer import MEMBERS, Scorer
 
@@ -88,7 +88,7 @@ class _Questions:
         return difference.where(self.is_comparison[rows].unsqueeze(1), logits)
 
 
-def fit_scorer(labels: LabelSet, auction: AuctionSpec, strictness: float) -> Fit:
+def fit_scorer(labels: LabelSet, auction: Grid, strictness: float) -> Fit:
     scorer = Scorer(auction, bidder_basis=bool(labels.bidder_basis.any()))
     questions = _Questions(labels, scorer)
     shown = questions.shown

@@ -5,7 +5,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from pn_core.spec import AuctionSpec
+from pn_core.labels.grid import Grid
 from pn_trainer.preference.features import describe
 
 MEMBERS = 5
@@ -32,7 +32,7 @@ class Scorer(nn.Module):
     flip_rate: Tensor
     """The chance of a wrong answer, however clear the case."""
 
-    def __init__(self, auction: AuctionSpec, *, bidder_basis: bool) -> None:
+    def __init__(self, auction: Grid, *, bidder_basis: bool) -> None:
         super().__init__()
         self.bidder_basis, self.named = bidder_basis, auction.bidder_ids is not None
         example = torch.ones(1, auction.seats, len(auction.slots))

@@ -3,12 +3,14 @@
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from pn_core.bundles.bundle import Bundle
+from pn_core.formats.slots.bundle import SlotsBundle
 from pn_trainer.pipeline.record import RECORD, Record
 from pn_trainer.report import charts
 from pn_trainer.report.summary import figures, label_figures
 
 
 def render(bundle: Bundle) -> str:
+    assert isinstance(bundle, SlotsBundle)
     manifest, record = bundle.manifest, Record.model_validate_json(bundle.files[RECORD])
     assert manifest.audit is not None
     currency = bundle.auction.currency

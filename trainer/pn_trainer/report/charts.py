@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from pn_common.money import MICROS_PER_UNIT
-from pn_core.bundles.bundle import Bundle
-from pn_core.bundles.manifest import Audit
+from pn_core.formats.slots.bundle import SlotsBundle
+from pn_core.formats.slots.manifest import SlotsAudit
 from pn_core.formats.slots.outcome import infer
 from pn_trainer.pipeline.record import Record
 
@@ -29,7 +29,7 @@ def _data_url(figure: Figure) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
 
-def revenue(audit: Audit, currency: str) -> str:
+def revenue(audit: SlotsAudit, currency: str) -> str:
     figure, earned = _figure(1.8), {**audit.baselines, "this mechanism": audit.revenue}
     axes = figure.subplots()
     bars = axes.barh(
@@ -51,7 +51,7 @@ def regret(record: Record, currency: str) -> str:
     return _data_url(figure)
 
 
-def allocations(bundle: Bundle) -> str:
+def allocations(bundle: SlotsBundle) -> str:
     """The first seat's shares and payment as two bids vary, with the others held fixed."""
     auction, conditions = bundle.auction, bundle.manifest.conditions
     seats, slots = auction.seats, len(auction.slots)
@@ -62,7 +62,7 @@ def allocations(bundle: Bundle) -> str:
     bids = np.tile((low + 0.4 * (high - low))[:, None], (_GRID**2, 1, slots))
     bids[:, other[0], other[1]] = up.ravel()
     bids[:, 0, 0] = across.ravel()
-    outcome = infer(bundle, bids, np.zeros((_GRID**2, slots)))
+    outcome = infer(bundle.seated, bids, np.zeros((_GRID**2, slots)))
 
     panels = {
         f"share of {slot}": outcome.allocation[:, 0, j] for j, slot in enumerate(auction.slots[:2])

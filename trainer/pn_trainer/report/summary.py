@@ -1,14 +1,17 @@
 """Audits and labels as rows of text, for the terminal and for the report."""
 
 import math
+from functools import singledispatch
 
 from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
-from pn_core.bundles.manifest import Audit, Estimate, Manifest
+from pn_core.bundles.manifest import Estimate, Manifest
+from pn_core.formats.slots.manifest import SlotsManifest
 from pn_trainer.evaluation.gates import regret_budget
+from pn_trainer.specs.slots import SlotsSpec
 
 
 def progress_bars() -> Progress:
@@ -17,13 +20,20 @@ def progress_bars() -> Progress:
     return Progress(*columns, console=Console(stderr=True), refresh_per_second=2)
 
 
-def figures(manifest: Manifest, audit: Audit | None = None) -> dict[str, str]:
-    """A bundle's own audit, or a later one, by the name of each figure."""
-    audit = audit or manifest.audit
+@singledispatch
+def figures(manifest: Manifest) -> dict[str, str]:
+    """A bundle's audit, by the name of each figure."""
+    raise NotImplementedError
+
+
+@figures.register
+def _(manifest: SlotsManifest) -> dict[str, str]:
+    audit = manifest.audit
     if audit is None:
         return {}
+    spec = SlotsSpec.model_validate(manifest.spec)
     digits = max(2, 3 - math.floor(math.log10(max(audit.revenue.value, 1e-6))))
-    currency, regret = manifest.spec.auction.currency, audit.regret
+    currency, regret = manifest.auction.currency, audit.regret
 
     def money(estimate: Estimate, extra: int = 0) -> str:
         return f"{estimate.value:,.{digits + extra}f} ± {estimate.error:,.{digits + extra}f}"
@@ -32,23 +42,19 @@ def figures(manifest: Manifest, audit: Audit | None = None) -> dict[str, str]:
     rows |= {f"  {name}": money(revenue) for name, revenue in audit.baselines.items()}
     rows["share sold"] = _percent(audit.share_sold)
     if audit.scorer_pca:
-        judge = (
-            "the rule's formula"
-            if manifest.spec.preference.explicit
-            else "the scorer's own verdict"
-        )
+        judge = "the rule's formula" if spec.preference.explicit else "the scorer's own verdict"
         rows[f"PCA, by {judge}"] = _percent(audit.scorer_pca)
     if audit.rule_pca:
         rows["PCA, by the simulated rule"] = _percent(audit.rule_pca)
     rows["auctions searched for regret"] = f"{regret.auctions:,}"
-    if manifest.strategyproof:
+    if manifest.seated.strategyproof:
         clean = regret.mean.value == regret.under_floor.value
         rows["regret of bidders over their floors"] = "0, proven" if clean else "NOT 0: a fault"
     rows |= {
         "regret found (a lower bound), mean": money(regret.mean, 1),
         "  p99": money(regret.p99, 1),
         "  worst": f"{regret.worst:,.{digits + 1}f}",
-        "  budget for the mean": f"{regret_budget(manifest.spec.training, audit):,.{digits + 1}f}",
+        "  budget for the mean": f"{regret_budget(spec.training, audit):,.{digits + 1}f}",
     }
     if regret.in_range:
         rows["  mean, with bids in the trained range"] = money(regret.in_range, 1)

@@ -14,7 +14,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from pn_common.errors import InvalidInputError, nearest
-from pn_core.spec import Spec
+from pn_trainer.specs.slots import SlotsSpec
 
 _RULES = ("tvf", "entropy", "quota")
 
@@ -50,7 +50,7 @@ class Experiment(BaseModel, frozen=True):
     def is_mixture(self) -> bool:
         return self.rule not in _RULES
 
-    def spec(self, method: str, effort: float) -> Spec:
+    def spec(self, method: str, effort: float) -> SlotsSpec:
         """A row gives its setting and its regret budget. All else is the default."""
         rule: Any = self.rule
         if self.is_mixture:
@@ -64,7 +64,7 @@ class Experiment(BaseModel, frozen=True):
             preference["explicit"] = method == "paper-explicit"
         return self._spec(self.row, method, preference, training)
 
-    def reference(self, method: str, effort: float) -> Spec:
+    def reference(self, method: str, effort: float) -> SlotsSpec:
         """The same auction with all three rules known and enforced."""
         preference = {"rule": dict.fromkeys(_RULES, 1), "explicit": True, "sources": ["rule"]}
         name = self.row.replace(self.rule, "all-known")
@@ -72,14 +72,14 @@ class Experiment(BaseModel, frozen=True):
 
     def _spec(
         self, name: str, method: str, preference: dict[str, Any], training: dict[str, Any]
-    ) -> Spec:
+    ) -> SlotsSpec:
         slots = [f"slot{number + 1}" for number in range(self.slots)]
         auction = {"slots": slots, "bidders": self.bidders, "demand": self.demand}
         uniform: list[Any] = [2, 3] if self.demand == "unit" else [0, 1]
         if self.first_bidder_scale > 1:
             auction["bidders"] = ["first", "second"]
             uniform = [[0, self.first_bidder_scale], uniform]
-        return Spec.model_validate(
+        return SlotsSpec.model_validate(
             {
                 "name": name,
                 "family": "truthful" if method == "truthful" else "regretnet",

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby, product
 
-from pn_core.spec import Spec
 from pn_trainer.commands.research import METHODS, TABLES
 from pn_trainer.research.published import Experiment, experiments
 from pn_trainer.research.tables import Row, markdown, measured, write_csv
 from pn_trainer.research.trials import Lab, Result
+from pn_trainer.specs.slots import SlotsSpec
 
 _OURS = ("truthful", "regretnet")
 _MIN_PCA = 99.0
@@ -43,7 +43,7 @@ def reproduce(
     return _page(list(_rows(chosen, saved))), errors
 
 
-def _identity(spec: Spec) -> str:
+def _identity(spec: SlotsSpec) -> str:
     return spec.model_dump_json()
 
 

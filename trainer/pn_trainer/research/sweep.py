@@ -9,16 +9,16 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from pn_common.errors import InvalidInputError
-from pn_core.spec import Spec
 from pn_trainer.research.tables import Row, markdown, measured, write_csv
 from pn_trainer.research.trials import Lab
+from pn_trainer.specs.slots import SlotsSpec
 
 MAX_TRIALS = 10_000
 _SHOWN = ("spec", "family", "seed", "budget", "revenue", "regret", "pca", "gates", "version")
 
 
 def sweep(
-    lab: Lab, specs: Sequence[Spec], seeds: Sequence[int], budgets: Sequence[Decimal]
+    lab: Lab, specs: Sequence[SlotsSpec], seeds: Sequence[int], budgets: Sequence[Decimal]
 ) -> tuple[str, list[str]]:
     """Write results.csv, results.md and sweep.png. Give the table, and any trials' errors."""
     if (count := len(specs) * (len(seeds) or 1) * (len(budgets) or 1)) > MAX_TRIALS:
@@ -43,7 +43,7 @@ def sweep(
     return table, errors
 
 
-def _named(specs: Sequence[Spec]) -> Mapping[str, Spec]:
+def _named(specs: Sequence[SlotsSpec]) -> Mapping[str, SlotsSpec]:
     """Variants of one mechanism share its name, so the later ones are numbered."""
     seen, named = Counter[str](), {}
     for spec in specs:

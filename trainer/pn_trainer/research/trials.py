@@ -18,22 +18,24 @@ from rich.progress import Progress
 
 from pn_common.errors import InvalidInputError, PreferenceNetError
 from pn_common.processes import end_with_parent
-from pn_core.bundles.bundle import Bundle
-from pn_core.bundles.manifest import Audit, Manifest
 from pn_core.bundles.models import Models
-from pn_core.spec import Spec
-from pn_trainer.pipeline import training
+from pn_core.formats.slots.bundle import SlotsBundle
+from pn_core.formats.slots.manifest import SlotsAudit, SlotsManifest
+from pn_trainer.pipeline import slots_run
+from pn_trainer.pipeline.devices import choose_device
+from pn_trainer.pipeline.workshop import Workshop
 from pn_trainer.preference.evidence import Evidence
 from pn_trainer.report.summary import progress_bars
+from pn_trainer.specs.slots import SlotsSpec
 
 _ONE_AT_A_TIME = threading.Lock()
 """A run seeds torch's global generator, which the threads of a Dask worker share."""
 
 
 class Result(BaseModel):
-    spec: Spec
+    spec: SlotsSpec
     version: str
-    audit: Audit
+    audit: SlotsAudit
     failures: tuple[str, ...]
     seconds: float | None
     """Of training, export and audit. Absent where the run resumed from a checkpoint."""
@@ -55,11 +57,11 @@ class Lab:
         saved = {path.stem: Result.model_validate_json(path.read_bytes()) for path in paths}
         return dict(sorted(saved.items(), key=lambda item: item[1].version))
 
-    def run(self, specs: Mapping[str, Spec]) -> tuple[dict[str, Result], list[str]]:
+    def run(self, specs: Mapping[str, SlotsSpec]) -> tuple[dict[str, Result], list[str]]:
         """Train the specs that have no result yet. Give the results by title, and any errors."""
         (self.output / "results").mkdir(parents=True, exist_ok=True)
         evidence = {title: Evidence(spec, self.labels_url, None) for title, spec in specs.items()}
-        keys = {title: training.inputs_key(each) for title, each in evidence.items()}
+        keys = {title: slots_run.inputs_key(each) for title, each in evidence.items()}
         errors = []
         with self._alone(), progress_bars() as bars:
             saved = self.results()
@@ -92,12 +94,12 @@ class Lab:
         return _Trial(evidence.spec, self.labels_url, self.device, bool(evidence.digest), scratch)
 
     def _keep(
-        self, key: str, manifest: Manifest, files: dict[str, bytes], seconds: float | None
+        self, key: str, manifest: SlotsManifest, files: dict[str, bytes], seconds: float | None
     ) -> Result:
-        bundle = Bundle.seal(manifest, files)
+        bundle = SlotsBundle.seal(manifest, files)
         assert manifest.audit is not None
         result = Result(
-            spec=manifest.spec,
+            spec=SlotsSpec.model_validate(manifest.spec),
             version=bundle.version,
             audit=manifest.audit,
             failures=manifest.failures,
@@ -142,19 +144,19 @@ class Lab:
 
 def _start_local_worker(jobs: int) -> None:
     end_with_parent()
-    training.share_cores(jobs)
+    slots_run.share_cores(jobs)
 
 
 @dataclass(frozen=True)
 class _Trial:
-    spec: Spec
+    spec: SlotsSpec
     labels_url: str
     device: str
     has_stored_labels: bool
     scratch: Path | None
     """For checkpoints. A cluster's workers share no folder, so a lost trial starts again."""
 
-    def __call__(self) -> tuple[Manifest, dict[str, bytes], float | None]:
+    def __call__(self) -> tuple[SlotsManifest, dict[str, bytes], float | None]:
         if self.has_stored_labels and not Evidence(self.spec, self.labels_url, None).digest:
             raise InvalidInputError(
                 "the worker finds no stored labels; give --labels a store that all workers reach"
@@ -162,10 +164,10 @@ class _Trial:
         with _ONE_AT_A_TIME, tempfile.TemporaryDirectory() as temporary:
             models = Models(self.scratch or Path(temporary))
             resumed = any(models.root.glob("*/.checkpoint-*.safetensors"))
-            device, started_s = training.choose_device(self.device), time.perf_counter()
+            device, started_s = choose_device(self.device), time.perf_counter()
             quiet = Progress(disable=True, console=Console(stderr=True))
-            bundle = training.train(
-                self.spec, models, self.labels_url, device, quiet, in_range=True
+            bundle = slots_run.train_slots(
+                self.spec, Workshop(models, self.labels_url, device, quiet), in_range=True
             )
             seconds = None if resumed else time.perf_counter() - started_s
         return bundle.manifest, dict(bundle.files), seconds

@@ -6,8 +6,8 @@ from torch import Tensor
 
 from pn_core.arrays import Bools, Floats
 from pn_core.labels.label_set import LabelSet
-from pn_core.spec import PreferenceSpec
 from pn_trainer.simulation.verdicts import Rules
+from pn_trainer.specs.common import PreferenceSpec
 
 
 def flip_chance(slack: Tensor, scale: float = 1.05, least: float = 0.15) -> Tensor:

@@ -7,14 +7,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from pn_core.spec import AuctionSpec, PreferenceSpec
+from pn_core.formats.slots.settings import SlotsAuction
 from pn_trainer.simulation.rules import definition
+from pn_trainer.specs.common import PreferenceSpec
 
 SAFE_SLACK = 0.03
 
 
 def reference_allocations(
-    bidders: int, auction: AuctionSpec, count: int, generator: torch.Generator | None = None
+    bidders: int, auction: SlotsAuction, count: int, generator: torch.Generator | None = None
 ) -> Tensor:
     """The paper's softmaxes of uniform logits, against which thresholds are set."""
     logits = torch.rand(2, count, bidders + 1, len(auction.slots) + 1, generator=generator)
@@ -31,7 +32,7 @@ class Rule(nn.Module):
     deviations: Tensor
 
     def __init__(
-        self, name: str, auction: AuctionSpec, band: tuple[float, float] | None = None
+        self, name: str, auction: SlotsAuction, band: tuple[float, float] | None = None
     ) -> None:
         super().__init__()
         self._definition, self._band = definition(name), band
@@ -71,7 +72,7 @@ class Rules(nn.Module):
 
     weights: Tensor
 
-    def __init__(self, preference: PreferenceSpec, auction: AuctionSpec) -> None:
+    def __init__(self, preference: PreferenceSpec, auction: SlotsAuction) -> None:
         super().__init__()
         self.register_buffer("weights", torch.tensor(list(preference.mixture.values())))
         self._rules = [Rule(name, auction, preference.band) for name in preference.mixture]

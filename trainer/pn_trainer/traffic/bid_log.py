@@ -6,7 +6,7 @@ from pathlib import Path
 from pn_common.bid_tables import HEADERS, Amounts, Names, spelled_twice
 from pn_common.errors import InvalidInputError
 from pn_common.tables import Table, fold, quote, read_text
-from pn_core.spec import LogColumns
+from pn_trainer.traffic.log_columns import LogColumns
 
 LoggedAuction = tuple[dict[str, dict[str, int]], dict[str, int]]
 """Each bidder's price for each slot, and each slot's floor, in micros."""

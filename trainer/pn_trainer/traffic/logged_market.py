@@ -10,8 +10,8 @@ from torch import Tensor
 from pn_common.errors import InvalidInputError
 from pn_core.arrays import NO_BID
 from pn_core.auction_log import files as auction_log
-from pn_core.bundles.manifest import Conditions
-from pn_core.spec import Spec
+from pn_core.formats.slots.manifest import Conditions
+from pn_trainer.specs.slots import SlotsSpec
 from pn_trainer.traffic.bid_log import read_bid_log
 from pn_trainer.traffic.market import TOP_QUANTILE, Auctions, Market, SimulatedMarket
 
@@ -19,14 +19,14 @@ MIN_AUCTIONS = 20
 _HELD_OUT_SHARE = 0.2
 
 
-def open_market(spec: Spec, device: torch.device) -> Market:
+def open_market(spec: SlotsSpec, device: torch.device) -> Market:
     return LoggedMarket(spec, device) if spec.values.log else SimulatedMarket(spec, device)
 
 
 class LoggedMarket(Market):
     """Takes logged bids as values. A fifth of the auctions is kept for the audit."""
 
-    def __init__(self, spec: Spec, device: torch.device) -> None:
+    def __init__(self, spec: SlotsSpec, device: torch.device) -> None:
         rows, counts, floors, lots = _read(spec)
         lots, order = lots.sort(stable=True)
         held = int((lots < _HELD_OUT_SHARE).sum().clamp(2, len(order) // 2))
@@ -76,7 +76,7 @@ class LoggedMarket(Market):
         return self._seated(self._rows[rows], self._floors[auctions])
 
 
-def _read(spec: Spec) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def _read(spec: SlotsSpec) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """All bidders' rows of bids in micros; then for each auction its rows, floors and a number.
 
     That number, from 0 to 1, follows from the bids, so an auction stays held out as a log grows.

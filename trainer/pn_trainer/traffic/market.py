@@ -12,8 +12,8 @@ from torch import Tensor
 from pn_common.errors import InvalidInputError
 from pn_common.money import MICROS_PER_UNIT
 from pn_core.arrays import NO_BID
-from pn_core.bundles.manifest import Conditions
-from pn_core.spec import Spec
+from pn_core.formats.slots.manifest import Conditions
+from pn_trainer.specs.slots import SlotsSpec
 
 JUST_UNDER = 1 - 1e-6
 """A reserve placed at a bid must still let that bid win after rounding."""
@@ -40,7 +40,7 @@ class Auctions(NamedTuple):
 class Market(ABC):
     """A source of auctions. Draws use torch's global generator."""
 
-    def __init__(self, spec: Spec, conditions: Conditions, device: torch.device) -> None:
+    def __init__(self, spec: SlotsSpec, conditions: Conditions, device: torch.device) -> None:
         self.auction = spec.auction
         self.cells = spec.auction.cells
         self.conditions = conditions
@@ -93,7 +93,7 @@ class Market(ABC):
 class SimulatedMarket(Market):
     """Independent uniform or lognormal values."""
 
-    def __init__(self, spec: Spec, device: torch.device) -> None:
+    def __init__(self, spec: SlotsSpec, device: torch.device) -> None:
         self._given = given = spec.values
         ranges = [(float(low), float(high)) for low, high in given.ranges]
         if given.lognormal is not None:

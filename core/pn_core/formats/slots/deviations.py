@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from pn_core.arrays import NO_BID, Bools, Floats
-from pn_core.bundles.bundle import Bundle
+from pn_core.formats.slots.design import ServedDesign
 from pn_core.formats.slots.outcome import infer
 
 _CELLS_PER_CALL = 8192
@@ -18,15 +18,16 @@ class Deviations:
     Reports have the shape [bidders, reports, slots], in micros. One under its floor is withdrawn.
     """
 
-    def __init__(self, bundle: Bundle, values: Floats, floors: Floats, chosen: Bools) -> None:
-        self.bundle = bundle
+    def __init__(self, design: ServedDesign, values: Floats, floors: Floats, chosen: Bools) -> None:
+        self.design = design
         self.auctions, self.seats = np.nonzero(chosen)
         self._profiles = values[self.auctions]
         self.values: Floats = values[self.auctions, self.seats][:, None]
         self.floors: Floats = floors[self.auctions][:, None]
-        conditions = bundle.manifest.conditions
-        self.low: Floats = np.array(conditions.low_micros, float)[self.seats, None, None]
-        self.high: Floats = np.array(conditions.high_micros, float)[self.seats, None, None]
+        # Bidders beyond the seats are interchangeable, so any seat's range is theirs.
+        ranged = self.seats % len(design.low_micros)
+        self.low: Floats = design.low_micros[ranged, None, None]
+        self.high: Floats = design.high_micros[ranged, None, None]
 
     def allowed(self, reports: Floats) -> Floats:
         """Reports as they can be sent: whole micros, and only on slots that the bidder takes."""
@@ -36,24 +37,24 @@ class Deviations:
     def explore(self, reports: Floats) -> Floats:
         """The utility [bidders, reports] of allowed reports, in float32."""
         return self._utilities(
-            self.bundle.explorer, reports.astype(np.float32), self.values - self.floors
+            self.design.explorer, reports.astype(np.float32), self.values - self.floors
         )
 
     def confirm(self, reports: Floats) -> Floats:
         """The same, on the auction as it is served."""
 
         def run(bids: Floats, floors: Floats) -> tuple[Floats, Floats]:
-            outcome = infer(self.bundle, bids, floors)
+            outcome = infer(self.design, bids, floors)
             return outcome.allocation, outcome.payments
 
         return self._utilities(run, reports, self.values)
 
     def _utilities(
-        self, run: Callable[[Floats, Floats], Sequence[Floats]], reports: Floats, worth: Floats
+        self, run: Callable[..., Sequence[Floats]], reports: Floats, worth: Floats
     ) -> Floats:
         """Run one auction for each report: the worth of the shares, less what `run` charges."""
         bidders, count, slots = reports.shape
-        worth = (worth * self.bundle.slot_weights).astype(reports.dtype)
+        worth = (worth * self.design.slot_weights).astype(reports.dtype)
         utilities = np.empty((bidders, count), reports.dtype)
         step = max(1, _CELLS_PER_CALL // (count * self._profiles[0].size))
         for start in range(0, bidders, step):
@@ -62,7 +63,7 @@ class Deviations:
             own = (np.arange(len(bids)), slice(None), self.seats[rows])
             bids[own] = reports[rows]
             floors = self.floors[rows, 0].astype(reports.dtype).repeat(count, axis=0)
-            allocation, charges = run(bids.reshape(len(floors), -1, slots), floors)
+            allocation, charges = run(bids=bids.reshape(len(floors), -1, slots), floors=floors)
             received = np.einsum("brs,bs->br", allocation.reshape(bids.shape)[own], worth[rows, 0])
             utilities[rows] = received - charges.reshape(bids.shape[:3])[own]
         return utilities

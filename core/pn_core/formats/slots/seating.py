@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from pn_common.errors import InvalidInputError
 from pn_core.arrays import NO_BID
-from pn_core.bundles.bundle import Bundle
+from pn_core.bundles.bundle import check_request
+from pn_core.formats.slots.manifest import SlotsManifest
 from pn_core.records import (
-    MAX_BIDDERS,
     MAX_ID_LENGTH,
     MAX_PRICES,
     AuctionWarning,
@@ -19,10 +19,10 @@ from pn_core.records import (
     Request,
     WarningCode,
 )
-from pn_core.seeds import SEEDS, seat_rank
+from pn_core.seeds import seat_rank
 
 
-class _Entrant(Struct, gc=False):
+class Entrant(Struct, gc=False):
     """A bidder with at least one valid price."""
 
     bid: Bid
@@ -34,70 +34,85 @@ class _Entrant(Struct, gc=False):
     highest: float
 
 
-class Table(Struct, gc=False):
+class Seating(Struct, gc=False):
     """One auction, ready for the mechanism."""
 
     request: Request
-    seated: dict[int, Bid]
-    """By seat."""
+    seated: dict[int, Entrant]
+    """By row."""
+    rows: int
+    """The seats or, with more bidders than that, their number rounded up so that it batches."""
     values: list[float]
-    """Seats times slots, row by row."""
+    """Rows times slots, row by row."""
     floors: list[int]
     rejected_bids: list[RejectedBid]
     warnings: list[AuctionWarning]
 
 
+def padded_rows(bidders: int) -> int:
+    """Auctions of about the same size get the same number of rows, at most a quarter too many."""
+    step = 1 << max(bidders.bit_length() - 3, 2)
+    return -(-bidders // step) * step
+
+
 class Seater:
     """Seats requests for one bundle. Validity is decided on integers, never on floats."""
 
-    def __init__(self, bundle: Bundle) -> None:
-        auction = bundle.auction
+    def __init__(self, manifest: SlotsManifest) -> None:
+        auction = manifest.auction
         self._auction = auction
-        self._conditions = bundle.manifest.conditions
+        self._conditions = manifest.conditions
+        self._is_open = manifest.open is not None
         self._slots = auction.slots
         self._seats = auction.seats
         self._named = {id_: seat for seat, id_ in enumerate(auction.bidder_ids or ())}
         self._no_floors = [0] * len(auction.slots)
-        self._no_bids = [NO_BID] * bundle.cells
+        self._no_bids = [NO_BID] * len(auction.slots)
 
-    def seat(self, request: Request) -> Table:
+    def seat(self, request: Request) -> Seating:
         """Raises InvalidInputError for a request that is ambiguous as a whole."""
         self._check(request)
         floors = self._floors(request) if request.floor_micros else self._no_floors
         rejected: list[RejectedBid] = []
         entrants = self._entrants(request, floors, rejected)
+        rows, dropped = self._seats, []
         if self._named:
             by_seat = sorted((self._named[entrant.bid.bidder_id], entrant) for entrant in entrants)
         else:
             seed = request.seed
             entrants.sort(key=lambda entrant: seat_rank(seed, entrant.bid.bidder_id))
-            for entrant in entrants[self._seats :]:
-                rejected += _reject(entrant.bid, entrant.valid_slots, RejectionReason.NO_SEAT)
-            by_seat = list(enumerate(entrants[: self._seats]))
-        seated, values, width = {}, self._no_bids.copy(), len(floors)
+            if len(entrants) > rows and self._is_open:
+                rows = padded_rows(len(entrants))
+            elif dropped := entrants[rows:]:
+                entrants = entrants[:rows]
+            by_seat = list(enumerate(entrants))
+        values, width = self._no_bids * rows, len(floors)
         for seat, entrant in by_seat:
-            seated[seat] = entrant.bid
             values[seat * width : (seat + 1) * width] = entrant.values
+        warnings = self._warnings(by_seat, floors)
+        if dropped:
+            for entrant in dropped:
+                rejected += _reject(entrant.bid, entrant.valid_slots, RejectionReason.NO_SEAT)
+            message = (
+                f"this version has {rows} seats, and left out {len(dropped)} more bidders by "
+                f"lottery; pn-trainer retrain {request.mechanism} gives one that serves them all"
+            )
+            warnings.append(AuctionWarning(WarningCode.BIDDERS_DROPPED, message))
         rejected.sort()
-        return Table(request, seated, values, floors, rejected, self._warnings(by_seat, floors))
+        return Seating(request, dict(by_seat), rows, values, floors, rejected, warnings)
 
     def _check(self, request: Request) -> None:
         auction, bids = self._auction, request.bids
-        if len(bids) > MAX_BIDDERS:
-            raise InvalidInputError(f"{len(bids)} bids in one auction; the limit is {MAX_BIDDERS}")
-        if len(request.request_id) > MAX_ID_LENGTH:
-            raise InvalidInputError(f"request_id is over the limit of {MAX_ID_LENGTH} characters")
-        if request.seed >= SEEDS:
-            raise InvalidInputError("the seed does not fit in 64 bits")
+        if request.candidates or request.bid_floor_micros or request.positions:
+            raise InvalidInputError(
+                f"{request.mechanism} is a slots auction: send bids and floor_micros, not "
+                "candidates, bid_floor_micros or positions"
+            )
+        check_request(request, auction.currency)
         if len({bid.bidder_id for bid in bids}) < len(bids):
             twice = Counter(bid.bidder_id for bid in bids).most_common(1)[0][0]
             raise InvalidInputError(
                 f"bidder id {twice[:80]!r} appears twice; send one bid with all of its prices"
-            )
-        if request.currency and request.currency.upper() != auction.currency:
-            raise InvalidInputError(
-                f"the currency is {request.currency[:80]!r}, but {request.mechanism} runs in "
-                f"{auction.currency}; convert the bids and floors"
             )
         if request.deliver_slot:
             if auction.supply is None:
@@ -106,6 +121,11 @@ class Seater:
                     "has none; leave it empty"
                 )
             self._check_slot("deliver_slot", request.deliver_slot)
+        elif auction.supply and not request.dry_run:
+            raise InvalidInputError(
+                f"{request.mechanism} has supply, so an impression is in just one of its slots: "
+                "name it in deliver_slot, or set dry_run to see all of them without billing"
+            )
 
     def _check_slot(self, field: str, slot: str) -> None:
         if slot not in self._slots:
@@ -123,7 +143,7 @@ class Seater:
 
     def _entrants(
         self, request: Request, floors: list[int], rejected: list[RejectedBid]
-    ) -> list[_Entrant]:
+    ) -> list[Entrant]:
         slots, top_floor = self._slots, max(floors)
         entrants = []
         for bid in request.bids:
@@ -139,14 +159,14 @@ class Seater:
             values = [*map(prices.get, slots, self._no_bids)]
             ordered = sorted(values)  # Quicker than min and max.
             if ordered[0] >= top_floor and len(prices) == len(slots):  # Nothing to drop.
-                entrants.append(_Entrant(bid, values, slots, ordered[0], ordered[-1]))
+                entrants.append(Entrant(bid, values, slots, ordered[0], ordered[-1]))
             elif entrant := self._screen(bid, values, floors, rejected):
                 entrants.append(entrant)
         return entrants
 
     def _screen(
         self, bid: Bid, values: list[float], floors: list[int], rejected: list[RejectedBid]
-    ) -> _Entrant | None:
+    ) -> Entrant | None:
         """Drop a bid's bad prices, and mend `values` to match."""
         valid = {}
         for slot, price in bid.price_micros.items():
@@ -165,15 +185,16 @@ class Seater:
             rejected.append(RejectedBid(bid.bidder_id, slot, reason))
         if not valid:
             return None
-        return _Entrant(bid, values, tuple(valid), min(valid.values()), max(valid.values()))
+        return Entrant(bid, values, tuple(valid), min(valid.values()), max(valid.values()))
 
     def _warnings(
-        self, by_seat: list[tuple[int, _Entrant]], floors: list[int]
+        self, by_seat: list[tuple[int, Entrant]], floors: list[int]
     ) -> list[AuctionWarning]:
         trained = self._conditions
         warnings = []
         for seat, entrant in by_seat:
-            low, high = trained.low_micros[seat], trained.high_micros[seat]
+            ranged = seat if self._named else 0
+            low, high = trained.low_micros[ranged], trained.high_micros[ranged]
             if entrant.lowest < low or entrant.highest > high:
                 message = f"a price is outside the trained range of {low} to {high} micros"
                 warnings.append(

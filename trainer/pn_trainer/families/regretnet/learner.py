@@ -11,11 +11,11 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from pn_core.spec import Spec
 from pn_trainer.families.learner import Learner, Mechanism, Progress, Stage, revenues
 from pn_trainer.families.regretnet.misreports import Liars
 from pn_trainer.families.regretnet.network import Adversary, RegretNet
 from pn_trainer.preference.base import Preference, doubtful, shortfall
+from pn_trainer.specs.slots import SlotsSpec
 from pn_trainer.steps import Adam, run_steps
 from pn_trainer.traffic.market import Auctions, Market
 
@@ -36,7 +36,7 @@ class NetworkLearner(Learner):
     recent: Tensor
     """Running means of revenue, regret and the share of failures."""
 
-    def __init__(self, spec: Spec, market: Market, *, fair: bool) -> None:
+    def __init__(self, spec: SlotsSpec, market: Market, *, fair: bool) -> None:
         super().__init__(spec, market, fair=fair)
         self.register_buffer("recent", torch.tensor([market.mean, 0.0, 0.0]))
 
@@ -78,7 +78,7 @@ class RegretNetLearner(NetworkLearner):
     best_lies: Tensor
     """Of the last step, for the next to imitate. So a lie improves over many steps' searches."""
 
-    def __init__(self, spec: Spec, market: Market, *, fair: bool) -> None:
+    def __init__(self, spec: SlotsSpec, market: Market, *, fair: bool) -> None:
         super().__init__(spec, market, fair=fair)
         self.network, self.guesser = RegretNet(market), Adversary(market)
         self.register_buffer("prices", torch.tensor([-3.0, 0.0]))

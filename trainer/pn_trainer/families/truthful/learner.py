@@ -6,13 +6,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from pn_core.spec import Spec
 from pn_trainer.families.learner import Learner, Mechanism, Progress, Stage
 from pn_trainer.families.truthful.description import describe
 from pn_trainer.families.truthful.design import Design
 from pn_trainer.families.truthful.objective import Trial, objective, trial
 from pn_trainer.families.truthful.shapes import starting_shapes
 from pn_trainer.preference.base import Preference
+from pn_trainer.specs.slots import SlotsSpec
 from pn_trainer.steps import Adam, run_steps
 from pn_trainer.traffic.market import Market
 
@@ -32,7 +32,7 @@ class TruthfulLearner(Learner):
     prices: Tensor
     """[designs, 2]: the logarithms of the multipliers on unfairness and on regret."""
 
-    def __init__(self, spec: Spec, market: Market, *, fair: bool) -> None:
+    def __init__(self, spec: SlotsSpec, market: Market, *, fair: bool) -> None:
         super().__init__(spec, market, fair=fair)
         shapes = starting_shapes(market, with_preference=fair)
         # The first design is never trained, so the result is no worse than the simple auction.

@@ -7,7 +7,6 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from pn_core.spec import Spec
 from pn_trainer.families.learner import Progress, Stage, revenues
 from pn_trainer.families.regretnet.learner import NetworkLearner
 from pn_trainer.families.regretnet.misreports import Liars
@@ -15,6 +14,7 @@ from pn_trainer.families.regretnet.network import RegretNet
 from pn_trainer.preference.base import Preference
 from pn_trainer.research.paper.networks import Perceptron, value_unit
 from pn_trainer.simulation.verdicts import Rules
+from pn_trainer.specs.slots import SlotsSpec
 from pn_trainer.steps import Adam, Moments, run_steps
 from pn_trainer.traffic.market import Auctions, Market
 
@@ -34,7 +34,7 @@ class PaperLearner(NetworkLearner):
     multipliers: Tensor
     """On each seat's regret, and last on the preference."""
 
-    def __init__(self, spec: Spec, market: Market, *, fair: bool) -> None:
+    def __init__(self, spec: SlotsSpec, market: Market, *, fair: bool) -> None:
         super().__init__(spec, market, fair=fair)
         self.network = RegretNet(market, Perceptron, reserve=False)
         self.moments = Moments(self.network.parameters())

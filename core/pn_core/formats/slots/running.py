@@ -1,0 +1,147 @@
+"""Running seated auctions on a design: infer, draw, price and diagnose."""
+
+import numpy as np
+
+from pn_common.money import MAX_MICROS
+from pn_core.arrays import NO_BID, Floats
+from pn_core.formats.slots.design import ServedDesign
+from pn_core.formats.slots.draw import draw_additive, draw_unit
+from pn_core.formats.slots.losers import explain_losses
+from pn_core.formats.slots.outcome import Outcome, infer
+from pn_core.formats.slots.regret import fast_regret, thorough_regret
+from pn_core.formats.slots.seating import Seating
+from pn_core.formats.slots.settings import SlotsAuction
+from pn_core.records import Award, BidderResult, LossReason, RegretCheck, Result
+
+_DECIMALS = 3
+"""Of a micro, in reported means, so that the last bits cannot tell a batch from a lone auction."""
+_TOP_BID = np.nextafter(float(MAX_MICROS), 0)
+"""The largest float that is an int64."""
+_SEARCHES = {RegretCheck.FAST: fast_regret, RegretCheck.THOROUGH: thorough_regret}
+
+_Finding = tuple[list[float], list[bool], list[list[int]]]
+"""One auction's regret, for each seat: the gain, whether it is proven, and the better bid."""
+
+
+def run_seated(
+    design: ServedDesign, auction: SlotsAuction, version: str, seatings: list[Seating]
+) -> list[Result | None]:
+    """Run auctions that have the same number of rows. None stands for impossible shares."""
+    slots, unit = auction.slots, auction.demand == "unit"
+    values = np.array([seating.values for seating in seatings], np.float64)
+    values = values.reshape(len(seatings), -1, len(slots))
+    floors = np.array([seating.floors for seating in seatings], np.float64)
+    # A rejected price must not reach the mechanism, where it could still move the last bits.
+    outcome = infer(design, np.where(values >= floors[:, None], values, NO_BID), floors)
+    if not _can_be_billed(outcome, unit):
+        if len(seatings) == 1:
+            return [None]
+        return [run_seated(design, auction, version, [seating])[0] for seating in seatings]
+
+    draw = draw_unit if unit else draw_additive
+    scores = design.score(outcome.allocation, outcome.eligible)
+    no_shares = dict.fromkeys(slots, 0.0)
+    results: list[Result | None] = []
+    for seating, shares, payments, fractions, winners, finding, score in zip(
+        seatings,
+        outcome.allocation.tolist(),
+        outcome.payments.round(_DECIMALS).tolist(),
+        outcome.fractions.tolist(),
+        draw(outcome.allocation, [seating.request.seed for seating in seatings]),
+        _findings(design, seatings, values, floors, outcome),
+        [None] * len(seatings) if scores is None else scores.tolist(),
+        strict=True,
+    ):
+        awards = _awards(seating, slots, winners, fractions)
+        seated = _seated_results(seating, slots, no_shares, shares, payments, finding)
+        explain_losses(design, seating, seated, awards)
+        # Without a valid bid or a seat, no bid gains: no award is under its floor.
+        regret, checked = (0.0, True) if finding else (None, False)
+        bidders = [
+            seated.get(bid.bidder_id)
+            or BidderResult(
+                bid.bidder_id, no_shares.copy(), 0.0, regret, checked, None, LossReason.REJECTED
+            )
+            for bid in seating.request.bids
+        ]
+        rejected, warnings = seating.rejected_bids, seating.warnings
+        results.append(
+            Result(version, auction.currency, bidders, awards, rejected, warnings, score)
+        )
+    return results
+
+
+def _can_be_billed(outcome: Outcome, unit: bool) -> bool:
+    """ONNX Runtime passes NaN on without an error. NaN fails each of these comparisons."""
+    shares = outcome.allocation
+    return bool(
+        shares.min() >= 0
+        and shares.sum(axis=1).max() <= 1
+        and (not unit or shares.sum(axis=2).max() <= 1)
+        and outcome.fractions.max() <= 1
+    )
+
+
+def _findings(
+    design: ServedDesign, seatings: list[Seating], values: Floats, floors: Floats, outcome: Outcome
+) -> list[_Finding | None]:
+    checks = [seating.request.regret_check for seating in seatings]
+    findings: list[_Finding | None] = [None] * len(seatings)
+    for check in _SEARCHES.keys() & checks:
+        rows = [row for row, asked in enumerate(checks) if asked is check]
+        pick = rows if len(rows) < len(seatings) else slice(None)
+        picked = Outcome(
+            outcome.allocation[pick],
+            outcome.eligible[pick],
+            outcome.fractions[pick],
+            outcome.payments[pick],
+        )
+        regret = _SEARCHES[check](design, values[pick], floors[pick], picked)
+        gains = regret.gains.round(_DECIMALS)
+        # Where nobody gains, as under a truthful mechanism, no better bid is read.
+        bids: list[list[list[int]]] = [[]] * len(rows)
+        if gains.any():
+            bids = np.minimum(regret.bids, _TOP_BID).astype(np.int64).tolist()
+        found = zip(gains.tolist(), regret.proven.tolist(), bids, strict=True)
+        for row, finding in zip(rows, found, strict=True):
+            findings[row] = finding
+    return findings
+
+
+def _seated_results(
+    seating: Seating,
+    slots: tuple[str, ...],
+    no_shares: dict[str, float],
+    shares: list[list[float]],
+    payments: list[float],
+    finding: _Finding | None,
+) -> dict[str, BidderResult]:
+    results = {}
+    for seat, entrant in seating.seated.items():
+        bid, own = entrant.bid, shares[seat]
+        # Most bidders get nothing, and a copy costs a quarter. A keyword would double zip's cost.
+        allocation = dict(zip(slots, own)) if any(own) else no_shares.copy()  # noqa: B905
+        result = results[bid.bidder_id] = BidderResult(bid.bidder_id, allocation, payments[seat])
+        if finding:
+            gains, proven, better_bids = finding
+            result.regret_micros, result.regret_proven = gains[seat], proven[seat]
+            if gains[seat] > 0:
+                result.better_bid_micros = better = {}
+                for slot, price in zip(slots, better_bids[seat]):  # noqa: B905
+                    if price >= 0:
+                        better[slot] = price
+    return results
+
+
+def _awards(
+    seating: Seating, slots: tuple[str, ...], winners: list[int], fractions: list[float]
+) -> list[Award]:
+    awards = []
+    seated, delivered = seating.seated, seating.request.deliver_slot
+    for slot, floor, seat in zip(slots, seating.floors, winners):  # noqa: B905
+        if seat in seated and (not delivered or slot == delivered):
+            bid = seated[seat].bid
+            room = bid.price_micros[slot] - floor
+            premium = round(fractions[seat] * room)
+            awards.append(Award(slot, bid.bidder_id, floor + (premium if premium < room else room)))
+    return awards
