@@ -12,7 +12,7 @@ from pn_core.bundles.models import Models
 from pn_core.formats.slots.bundle import SlotsBundle
 from pn_core.formats.slots.manifest import RegretAudit, SlotsAudit
 from pn_trainer.evaluation.gates import failed_gates
-from pn_trainer.preference.evidence import Evidence
+from pn_trainer.pipeline.recipes import preference_source
 from pn_trainer.specs.slots import SlotsTraining
 from tests.support.bundles import make_bundle, make_spec
 
@@ -83,5 +83,5 @@ def test_training_stops_if_the_current_labels_have_vanished(tmp_path):
     used = safetensors.numpy.save({"fingerprints": np.arange(3, dtype=np.uint64)})
     current = SlotsBundle.seal(bundle.manifest, {**bundle.files, LABELS: used})
     with pytest.raises(InvalidInputError, match=r"3 of the 3 labels .* were not deleted"):
-        Evidence(make_spec(), f"sqlite:///{tmp_path}/labels.db", current)
+        preference_source(make_spec(), f"sqlite:///{tmp_path}/labels.db", current)
     assert not list(tmp_path.iterdir())

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from pn_trainer.families.learner import Stage
+from pn_trainer.pipeline.recipes import preference_source
 from pn_trainer.research.paper import learner as paper
 from pn_trainer.research.paper.evidence import SelfLabelling
 from pn_trainer.traffic.market import SimulatedMarket
@@ -12,7 +13,7 @@ def start(rule="tvf", explicit=False, **training):
     preference = {"rule": rule, "explicit": explicit, "labels": 4000}
     spec = make_spec(preference=preference, training={"recipe": "paper", **training})
     learner = paper.PaperLearner(spec, SimulatedMarket(spec, torch.device("cpu")), fair=True)
-    evidence = SelfLabelling(spec, "", None)
+    evidence = preference_source(spec, "", None)
     evidence.prepare(0, learner, None)
     return learner, evidence
 
@@ -31,7 +32,7 @@ def test_the_classifier_learns_balanced_labels_and_then_its_own_verdicts(rule):
     assert (evidence.rules.approval(shares, everybody) == fair).all()
     assert ((evidence.preference.score(shares, everybody) >= 0.5) == fair).float().mean() > 0.9
 
-    earlier = SelfLabelling(evidence.spec, "", None)
+    earlier = SelfLabelling(evidence.spec)
     earlier.restore({name: each.clone() for name, each in evidence.state().items()})
     evidence.prepare(1, learner, None)
     own, verdicts = (evidence.state()[name][4000:] for name in ("allocations", "fair"))
@@ -56,7 +57,7 @@ def test_the_explicit_rule_trains_on_its_formula_and_exports():
     auctions = learner.market.sample(1000)
 
     def lead():
-        return evidence.rules.formula(learner.network(*auctions)[0], auctions.eligible.float())
+        return evidence.preference.formula(learner.network(*auctions)[0], auctions.eligible.float())
 
     with torch.no_grad():
         learner.network.network.layers[-1].bias[4] += 1  # The first seat's claim on the first slot.
@@ -64,7 +65,7 @@ def test_the_explicit_rule_trains_on_its_formula_and_exports():
     learner.learn(Stage(0, 40, evidence.preference), lambda part: None)
     assert lead().mean() > before + 0.1
     bids, floors = (each.double() for each in auctions)
-    shares, _ = random_bundle(learner.spec, scorer=False, learner=learner).mechanism(
-        1e6 * bids.numpy(), floors.numpy()
+    shares, _ = random_bundle(learner.spec, scorer=False, learner=learner).seated.mechanism(
+        bids=1e6 * bids.numpy(), floors=floors.numpy()
     )
     assert shares == pytest.approx(learner.mechanism()(bids, floors)[0].detach().numpy(), abs=1e-9)

@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from pn_trainer.families.learner import Stage
-from pn_trainer.pipeline.recipes import recipe_of
+from pn_trainer.pipeline.recipes import learner_type
 from pn_trainer.preference.scorer import Scorer
 from pn_trainer.simulation.verdicts import Rules
 from pn_trainer.steps import Adam, Moments
@@ -48,7 +48,7 @@ class Recording(TorchDispatchMode):
 )
 def test_every_step_is_the_same_graph_on_the_same_memory(settings, explicit, monkeypatch):
     spec = make_spec(**settings, preference={"rule": {"tvf": 1, "entropy": 1, "quota": 1}})
-    learner = recipe_of(spec)[0](spec, open_market(spec, torch.device("cpu")), fair=True)
+    learner = learner_type(spec)(spec, open_market(spec, torch.device("cpu")), fair=True)
     scorer = Scorer(spec.auction, bidder_basis=False).requires_grad_(False)
     checked = []
 

@@ -2,49 +2,89 @@
 
 import logging
 import warnings
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
+import onnx.utils
 import torch
 from torch import Tensor, nn
 
 
-class _Function(nn.Module):
-    def __init__(self, function: Callable[[Tensor, Tensor], Any]) -> None:
+class Computation(NamedTuple):
+    """A function of tensors, to be exported as one graph."""
+
+    function: Callable[..., Any]
+    inputs: Mapping[str, Tensor]
+    """An example of each argument, in order. An axis that varies must be 2 or more long."""
+    outputs: Sequence[str]
+    varying: Mapping[str, Sequence[int]] = {}
+    """The axes of each input whose length varies. Unless named here, only the first does."""
+
+
+class _Together(nn.Module):
+    def __init__(self, computations: Sequence[Computation]) -> None:
         super().__init__()
-        self.function = function
+        self.functions = [each.function for each in computations]
 
-    def forward(self, first: Tensor, second: Tensor) -> Any:
-        return self.function(first, second)
+    def forward(self, arguments: list[list[Tensor]]) -> list[Tensor]:
+        outputs: list[Tensor] = []
+        for function, own in zip(self.functions, arguments, strict=True):
+            result = function(*own)
+            outputs += [result] if isinstance(result, Tensor) else result
+        return outputs
 
 
-def to_onnx(
-    function: Callable[[Tensor, Tensor], Any], inputs: dict[str, Tensor], outputs: list[str]
-) -> onnx.ModelProto:
-    """Export a function of two example tensors whose first axis, the auctions, may vary."""
-    auctions = torch.export.Dim("auctions")
+def to_onnx(computations: Mapping[str, Computation]) -> dict[str, onnx.ModelProto]:
+    """A graph for each. The exporter takes seconds for even a tiny one, so it runs just once."""
+    ends = {
+        key: ([f"{key}/{name}" for name in each.inputs], [f"{key}/{name}" for name in each.outputs])
+        for key, each in computations.items()
+    }
+    examples = [[given.clone() for given in each.inputs.values()] for each in computations.values()]
+    axes = [
+        [
+            dict.fromkeys(each.varying.get(name, [0]), torch.export.Dim.DYNAMIC)
+            for name in each.inputs
+        ]
+        for each in computations.values()
+    ]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         program = torch.onnx.export(
-            _Function(function).eval(),
-            tuple(inputs.values()),
-            input_names=list(inputs),
-            output_names=outputs,
-            dynamic_shapes=({0: auctions}, {0: auctions}),
+            _Together([*computations.values()]).eval(),
+            (examples,),
+            input_names=[name for inputs, _ in ends.values() for name in inputs],
+            output_names=[name for _, outputs in ends.values() for name in outputs],
+            dynamic_shapes=(axes,),
             external_data=False,
             optimize=False,
             verbose=False,
         )
     assert program is not None
-    model: onnx.ModelProto = program.model_proto
+    extractor = onnx.utils.Extractor(program.model_proto)
+    return {
+        key: _tidied(extractor.extract_model(*ends[key]), f"{key}/", each)
+        for key, each in computations.items()
+    }
+
+
+def _tidied(model: onnx.ModelProto, prefix: str, computation: Computation) -> onnx.ModelProto:
+    """With its inputs and outputs under their own names, and without the source files' paths."""
     graph = model.graph
-    assert all(given.type.tensor_type.shape.dim[0].dim_param for given in graph.input)
-    # Metadata holds the paths of source files.
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
         part.ClearField("metadata_props")
     graph.ClearField("value_info")
+    for end in (*graph.input, *graph.output):
+        end.name = end.name.removeprefix(prefix)
+    for node in graph.node:
+        for names in (node.input, node.output):
+            names[:] = [name.removeprefix(prefix) for name in names]
+    for given in graph.input:
+        # Calling len() on a tensor fixes that axis without any error.
+        lengths = given.type.tensor_type.shape.dim
+        assert all(lengths[axis].dim_param for axis in computation.varying.get(given.name, [0]))
     return model
 
 

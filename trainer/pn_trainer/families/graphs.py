@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from pn_core.bundles.runtime import simplified
 from pn_core.formats.slots.design import SEATED
-from pn_trainer.export import in_float32, to_onnx, with_plain_sigmoids
+from pn_trainer.export import Computation, in_float32, to_onnx, with_plain_sigmoids
 from pn_trainer.families.learner import Learner
 from pn_trainer.preference.base import Preference
 
@@ -28,18 +28,22 @@ def export_graphs(learner: Learner, preference: Preference | None) -> dict[str, 
         allocation, premiums = mechanism(*in_ranges(bids, floors))
         return allocation, premiums * scale
 
-    exact = to_onnx(run, example, ["allocation", "premiums"])
+    exact = to_onnx({"m": Computation(run, example, ["allocation", "premiums"])})["m"]
     graphs = {SEATED.mechanism: with_plain_sigmoids(exact), SEATED.explorer: in_float32(exact)}
     if adversary is not None:
 
         def guess(bids: Tensor, floors: Tensor) -> Tensor:
             return adversary(bids / scale, floors / scale) * scale
 
-        graphs[SEATED.adversary] = in_float32(to_onnx(guess, example, ["guesses"]))
+        graphs[SEATED.adversary] = in_float32(
+            to_onnx({"m": Computation(guess, example, ["guesses"])})["m"]
+        )
     if preference is not None:
         if isinstance(preference, nn.Module):
             preference = copy.deepcopy(preference)
             preference.cpu().double()
         shares = {"allocation": table, "eligible": table.clone()}
-        graphs[SEATED.scorer] = with_plain_sigmoids(to_onnx(preference.score, shares, ["score"]))
+        graphs[SEATED.scorer] = with_plain_sigmoids(
+            to_onnx({"m": Computation(preference.score, shares, ["score"])})["m"]
+        )
     return {name: simplified(graph.SerializeToString()) for name, graph in graphs.items()}

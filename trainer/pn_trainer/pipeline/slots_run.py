@@ -15,10 +15,9 @@ import safetensors.torch
 import torch
 from rich.progress import Progress as ProgressBars
 
-from pn_common.errors import BrokenBundleError, NotFoundError
 from pn_common.money import MICROS_PER_UNIT
 from pn_core.bundles import bundle as files
-from pn_core.bundles.bundle import Bundle, Pool
+from pn_core.bundles.bundle import Pool
 from pn_core.bundles.models import Models
 from pn_core.formats.slots.bundle import SlotsBundle
 from pn_core.formats.slots.manifest import DesignInfo, SlotsManifest
@@ -27,11 +26,11 @@ from pn_trainer.evaluation.gates import failed_gates, regret_budget
 from pn_trainer.families.graphs import export_graphs
 from pn_trainer.families.learner import Progress, Stage
 from pn_trainer.pipeline.checkpoint import Checkpoint, contiguous
-from pn_trainer.pipeline.recipes import recipe_of
+from pn_trainer.pipeline.recipes import learner_type, preference_source
 from pn_trainer.pipeline.record import RECORD, Record, StageRecord, calibration
 from pn_trainer.pipeline.workshop import Workshop
-from pn_trainer.preference.evidence import Evidence
 from pn_trainer.preference.pool import build_pool
+from pn_trainer.preference.stored import newest_promoted
 from pn_trainer.specs.slots import SlotsSpec
 from pn_trainer.tensors import seed
 from pn_trainer.traffic.logged_market import open_market
@@ -44,11 +43,10 @@ def share_cores(processes: int) -> None:
     _threads[0] = max(1, _threads[0] // processes)
 
 
-def inputs_key(evidence: Evidence) -> str:
+def inputs_key(spec: SlotsSpec, labels_digest: str) -> str:
     """The same for two runs that would give the same mechanism."""
-    spec = evidence.spec
     log = spec.values.log and (spec.values.log.stat().st_size, spec.values.log.stat().st_mtime)
-    inputs = f"{spec.model_dump_json()} {evidence.digest} {log} {version('preferencenet')}"
+    inputs = f"{spec.model_dump_json()} {labels_digest} {log} {version('preferencenet')}"
     return hashlib.sha256(inputs.encode()).hexdigest()[:16]
 
 
@@ -79,15 +77,15 @@ class _Run:
         bars: ProgressBars,
     ) -> None:
         self.spec, self.models, self.device, self.bars = spec, models, device, bars
-        learner, evidence = recipe_of(spec)
+        learner = learner_type(spec)
         torch.set_num_threads(_threads[0] if learner.threaded else 1)
-        self.evidence = evidence(spec, labels_url, _newest_promoted(models, spec.name))
+        self.evidence = preference_source(spec, labels_url, newest_promoted(models, spec.name))
         self._seed("start")
         self.market = open_market(spec, device)
         self.learner = learner(spec, self.market, fair=self.evidence.exists)
         self.learner.to(device)
         self.history: list[Progress] = []
-        key = inputs_key(self.evidence)
+        key = inputs_key(spec, self.evidence.digest)
         self.checkpoint = models.folder(spec.name) / f".checkpoint-{key}.safetensors"
 
     def complete(self, in_range: bool) -> SlotsBundle:
@@ -214,13 +212,3 @@ class _Run:
 
     def _say(self, message: str) -> None:
         self.bars.console.print(message, markup=False, highlight=False, soft_wrap=True)
-
-
-def _newest_promoted(models: Models, name: str) -> Bundle | None:
-    """The version that serves: the current one or, if it is broken, the one before."""
-    for promoted in reversed(models.rollout(name).history):
-        try:
-            return models.open(name, promoted)
-        except (BrokenBundleError, NotFoundError):
-            continue
-    return None

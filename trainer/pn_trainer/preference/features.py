@@ -14,7 +14,7 @@ _RESOLUTION = (0.03, 0.03, 0.03, 0.03, 0.03, 0.001, 0.001)
 """Added to each cell statistic before its logarithm: smaller differences do not count."""
 
 
-def describe(
+def allocation_statistics(
     allocation: Tensor, eligible: Tensor, *, bidder_basis: bool, named: bool
 ) -> tuple[list[Tensor], list[Tensor]]:
     """Positive [features, auctions]: those that treat slots and bidders alike, and the others."""

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from pn_core.labels.grid import Grid
-from pn_trainer.preference.features import describe
+from pn_trainer.preference.features import allocation_statistics
 
 MEMBERS = 5
 _WIDTH = 12
@@ -36,7 +36,9 @@ class Scorer(nn.Module):
         super().__init__()
         self.bidder_basis, self.named = bidder_basis, auction.bidder_ids is not None
         example = torch.ones(1, auction.seats, len(auction.slots))
-        shared, particular = describe(example, example, bidder_basis=False, named=self.named)
+        shared, particular = allocation_statistics(
+            example, example, bidder_basis=False, named=self.named
+        )
         relevance = torch.tensor([1.0] * sum(map(len, shared)) + [0.5] * sum(map(len, particular)))
         features = len(relevance)
         self.gates = nn.Parameter(torch.empty(MEMBERS, 1, features))
@@ -68,7 +70,9 @@ class Scorer(nn.Module):
 
     def features(self, allocation: Tensor, eligible: Tensor) -> Tensor:
         """[auctions, features]"""
-        parts = describe(allocation, eligible, bidder_basis=self.bidder_basis, named=self.named)
+        parts = allocation_statistics(
+            allocation, eligible, bidder_basis=self.bidder_basis, named=self.named
+        )
         return torch.cat([*parts[0], *parts[1]]).log().T
 
     def judge(self, features: Tensor) -> Tensor:

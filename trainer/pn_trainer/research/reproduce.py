@@ -6,7 +6,7 @@ from itertools import groupby, product
 from pn_trainer.commands.research import METHODS, TABLES
 from pn_trainer.research.published import Experiment, experiments
 from pn_trainer.research.tables import Row, markdown, measured, write_csv
-from pn_trainer.research.trials import Lab, Result
+from pn_trainer.research.trials import Lab, TrialResult
 from pn_trainer.specs.slots import SlotsSpec
 
 _OURS = ("truthful", "regretnet")
@@ -47,7 +47,7 @@ def _identity(spec: SlotsSpec) -> str:
     return spec.model_dump_json()
 
 
-def _rows(chosen: Sequence[Experiment], saved: Mapping[str, Result]) -> Iterator[Row]:
+def _rows(chosen: Sequence[Experiment], saved: Mapping[str, TrialResult]) -> Iterator[Row]:
     efforts = sorted({result.spec.training.effort for result in saved.values()}, reverse=True)
     for experiment, method, effort in product(chosen, METHODS, efforts):
         result = saved.get(_identity(experiment.spec(method, effort)))
@@ -65,7 +65,7 @@ def _rows(chosen: Sequence[Experiment], saved: Mapping[str, Result]) -> Iterator
         yield row
 
 
-def _judged(experiment: Experiment, result: Result, reference: Result | None) -> Row:
+def _judged(experiment: Experiment, result: TrialResult, reference: TrialResult | None) -> Row:
     """The targets of one of our families, and whether it meets them."""
     audit, pca = result.audit, _MIN_PCA
     revenue, regret = experiment.truthful_revenue_min, None

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from pn_trainer.research.trials import Result
+from pn_trainer.research.trials import TrialResult
 
 Row = dict[str, str | float | None]
 
 
-def measured(result: Result) -> Row:
+def measured(result: TrialResult) -> Row:
     """Money is in units of the currency. PCA is by the simulated rule where there is one."""
     audit, regret = result.audit, result.audit.regret
     pca = audit.rule_pca or audit.scorer_pca

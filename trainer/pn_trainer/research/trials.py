@@ -23,8 +23,8 @@ from pn_core.formats.slots.bundle import SlotsBundle
 from pn_core.formats.slots.manifest import SlotsAudit, SlotsManifest
 from pn_trainer.pipeline import slots_run
 from pn_trainer.pipeline.devices import choose_device
+from pn_trainer.pipeline.recipes import preference_source
 from pn_trainer.pipeline.workshop import Workshop
-from pn_trainer.preference.evidence import Evidence
 from pn_trainer.report.summary import progress_bars
 from pn_trainer.specs.slots import SlotsSpec
 
@@ -32,7 +32,7 @@ _ONE_AT_A_TIME = threading.Lock()
 """A run seeds torch's global generator, which the threads of a Dask worker share."""
 
 
-class Result(BaseModel):
+class TrialResult(BaseModel):
     spec: SlotsSpec
     version: str
     audit: SlotsAudit
@@ -51,17 +51,17 @@ class Lab:
     jobs: int
     cluster: str | None
 
-    def results(self) -> dict[str, Result]:
+    def results(self) -> dict[str, TrialResult]:
         """All that have been saved, by the key of their inputs, oldest first."""
         paths = self.output.glob("results/*.json")
-        saved = {path.stem: Result.model_validate_json(path.read_bytes()) for path in paths}
+        saved = {path.stem: TrialResult.model_validate_json(path.read_bytes()) for path in paths}
         return dict(sorted(saved.items(), key=lambda item: item[1].version))
 
-    def run(self, specs: Mapping[str, SlotsSpec]) -> tuple[dict[str, Result], list[str]]:
+    def run(self, specs: Mapping[str, SlotsSpec]) -> tuple[dict[str, TrialResult], list[str]]:
         """Train the specs that have no result yet. Give the results by title, and any errors."""
         (self.output / "results").mkdir(parents=True, exist_ok=True)
-        evidence = {title: Evidence(spec, self.labels_url, None) for title, spec in specs.items()}
-        keys = {title: slots_run.inputs_key(each) for title, each in evidence.items()}
+        digests = {title: _labels_digest(spec, self.labels_url) for title, spec in specs.items()}
+        keys = {title: slots_run.inputs_key(spec, digests[title]) for title, spec in specs.items()}
         errors = []
         with self._alone(), progress_bars() as bars:
             saved = self.results()
@@ -73,7 +73,8 @@ class Lab:
             task = bars.add_task("Trials", total=total, completed=total - len(due))
             with self._executor(len(due)) as executor:
                 futures = {
-                    executor.submit(self._trial(key, evidence[due[key]])): key for key in due
+                    executor.submit(self._trial(key, specs[title], digests[title])): key
+                    for key, title in due.items()
                 }
                 for future in as_completed(futures):
                     key = futures[future]
@@ -89,16 +90,16 @@ class Lab:
         saved = self.results()
         return {title: saved[key] for title, key in keys.items() if key in saved}, errors
 
-    def _trial(self, key: str, evidence: Evidence) -> "_Trial":
+    def _trial(self, key: str, spec: SlotsSpec, labels_digest: str) -> "_Trial":
         scratch = None if self.cluster else self.output / "unfinished" / key
-        return _Trial(evidence.spec, self.labels_url, self.device, bool(evidence.digest), scratch)
+        return _Trial(spec, self.labels_url, self.device, bool(labels_digest), scratch)
 
     def _keep(
         self, key: str, manifest: SlotsManifest, files: dict[str, bytes], seconds: float | None
-    ) -> Result:
+    ) -> TrialResult:
         bundle = SlotsBundle.seal(manifest, files)
         assert manifest.audit is not None
-        result = Result(
+        result = TrialResult(
             spec=SlotsSpec.model_validate(manifest.spec),
             version=bundle.version,
             audit=manifest.audit,
@@ -142,6 +143,10 @@ class Lab:
             pool.shutdown(cancel_futures=True)
 
 
+def _labels_digest(spec: SlotsSpec, labels_url: str) -> str:
+    return preference_source(spec, labels_url, None).digest
+
+
 def _start_local_worker(jobs: int) -> None:
     end_with_parent()
     slots_run.share_cores(jobs)
@@ -157,7 +162,7 @@ class _Trial:
     """For checkpoints. A cluster's workers share no folder, so a lost trial starts again."""
 
     def __call__(self) -> tuple[SlotsManifest, dict[str, bytes], float | None]:
-        if self.has_stored_labels and not Evidence(self.spec, self.labels_url, None).digest:
+        if self.has_stored_labels and not _labels_digest(self.spec, self.labels_url):
             raise InvalidInputError(
                 "the worker finds no stored labels; give --labels a store that all workers reach"
             )
@@ -173,7 +178,7 @@ class _Trial:
         return bundle.manifest, dict(bundle.files), seconds
 
 
-def _summary(result: Result) -> str:
+def _summary(result: TrialResult) -> str:
     audit = result.audit
     parts = [f"revenue {audit.revenue.value:.4g}", f"regret {audit.regret.mean.value:.2g}"]
     if pca := audit.rule_pca or audit.scorer_pca:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from pn_trainer.families.learner import Learner, Mechanism, Progress, Stage, revenues
-from pn_trainer.families.regretnet.misreports import Liars
+from pn_trainer.families.regretnet.misreports import MisreportSampler
 from pn_trainer.families.regretnet.network import Adversary, RegretNet
 from pn_trainer.preference.base import Preference, doubtful, shortfall
 from pn_trainer.specs.slots import SlotsSpec
@@ -22,7 +22,7 @@ from pn_trainer.traffic.market import Auctions, Market
 _LONGER_SEARCH = (1, 2, 1, 1, 0.5, 0.5, 0.25, 0.25, 0.1, 0.1)
 """The size of the steps in each of its rounds."""
 _RATE = 9e-3
-_REMEMBERED_LIES = 8
+_REMEMBERED_MISREPORTS = 8
 _LOOSEST_GATES = 10.0
 _LOOSEST_REGRET = 0.025
 """A share of revenue. Much more would allow a first-price auction."""
@@ -66,27 +66,29 @@ class NetworkLearner(Learner):
 
 
 class RegretNetLearner(NetworkLearner):
-    prices: Tensor
+    log_multipliers: Tensor
     """The logarithms of the multipliers on unfairness and on regret."""
     step_sizes: Tensor
-    """Of the steps that a liar tries along its gradient."""
-    blindness: Tensor
+    """Of the steps that a misreport takes along its gradient."""
+    missed_regret_ratio: Tensor
     """How many times more regret there is than a training step finds."""
     softened: Tensor
     """1 once a stage has lost the preference. Shares are then kept from extremes throughout."""
     peak_revenue: Tensor
-    best_lies: Tensor
-    """Of the last step, for the next to imitate. So a lie improves over many steps' searches."""
+    best_misreports: Tensor
+    """Of the last step, for the next to imitate. So they improve over many steps."""
 
     def __init__(self, spec: SlotsSpec, market: Market, *, fair: bool) -> None:
         super().__init__(spec, market, fair=fair)
         self.network, self.guesser = RegretNet(market), Adversary(market)
-        self.register_buffer("prices", torch.tensor([-3.0, 0.0]))
+        self.register_buffer("log_multipliers", torch.tensor([-3.0, 0.0]))
         self.register_buffer("step_sizes", torch.tensor([[0.0], [0.03], [0.12]]) * market.spread)
-        self.register_buffer("blindness", torch.tensor(1.2))
+        self.register_buffer("missed_regret_ratio", torch.tensor(1.2))
         self.register_buffer("softened", torch.tensor(0.0))
         self.register_buffer("peak_revenue", torch.tensor(market.mean))
-        self.register_buffer("best_lies", market.sample(_REMEMBERED_LIES).values[:, 0].clone())
+        self.register_buffer(
+            "best_misreports", market.sample(_REMEMBERED_MISREPORTS).values[:, 0].clone()
+        )
         # The more slots, above all under unit demand, the more even the longer search misses.
         slots = len(spec.auction.slots)
         choices = slots + 2 * max(0, slots - 4) * self.network.unit_demand
@@ -101,7 +103,7 @@ class RegretNetLearner(NetworkLearner):
             # back is to do the stage again, more warily.
             self.load_state_dict(before)
             self.softened.fill_(1)
-            self.prices[0].clamp_(min=0)
+            self.log_multipliers[0].clamp_(min=0)
             self._train(stage, lambda part: None)
         return self.progress()
 
@@ -116,12 +118,12 @@ class RegretNetLearner(NetworkLearner):
             return pace, max(0, 1 - progress / 0.6)
 
         def step(row: Tensor) -> None:
-            liars = Liars.at_random(self.market.sample(batch), self.market)
-            self._backward(liars, self._misreports(liars), stage.preference, early=row[1])
+            sampler = MisreportSampler.at_random(self.market.sample(batch), self.market)
+            self._backward(sampler, self._misreports(sampler), stage.preference, early=row[1])
             optimizer.step(pace=row[0])
 
-        run_steps(step, self.prices.new_tensor([*map(settings, range(steps))]), advance)
-        self._measure_blindness(4 * batch)
+        run_steps(step, self.log_multipliers.new_tensor([*map(settings, range(steps))]), advance)
+        self._measure_missed_regret(4 * batch)
 
     def weights(self) -> dict[str, Tensor]:
         return super().weights() | self.guesser.state_dict(prefix="adversary.")
@@ -129,79 +131,90 @@ class RegretNetLearner(NetworkLearner):
     def adversary(self) -> Callable[[Tensor, Tensor], Tensor]:
         return copy.deepcopy(self.guesser).cpu().double()
 
-    def _misreports(self, liars: Liars) -> Tensor:
-        """The best misreport found for each liar. It also leaves the adversary's gradients."""
+    def _misreports(self, sampler: MisreportSampler) -> Tensor:
+        """The best misreport found for each auction. It also leaves the adversary's gradients."""
         self.network.requires_grad_(False)
-        guesses = self.guesser(*liars.auctions)[liars.rows, liars.seat]
-        hints = torch.cat([guesses.detach(), liars.imitating(self.best_lies)], 1)
-        tried, found, reached = liars.search(self.network, hints, self.step_sizes)
-        self._teach_adversary(liars, guesses, tried[:, : guesses.shape[1]], found, reached)
+        guesses = self.guesser(*sampler.auctions)[sampler.rows, sampler.seat]
+        hints = torch.cat([guesses.detach(), sampler.imitating(self.best_misreports)], 1)
+        tried, found, reached = sampler.search(self.network, hints, self.step_sizes)
+        self._teach_adversary(sampler, guesses, tried[:, : guesses.shape[1]], found, reached)
         self.network.requires_grad_(True)
         return found
 
-    def _measure_blindness(self, count: int) -> None:
+    def _measure_missed_regret(self, count: int) -> None:
         """Compare the regret that a training step finds with what a longer search does."""
         self.requires_grad_(False)
-        liars = Liars.at_random(self.market.sample(count), self.market)
-        honest = liars.utility(self.network, liars.values)[:, 0]
-        found, gains = self.guesser(*liars.auctions)[liars.rows, liars.seat], []
+        sampler = MisreportSampler.at_random(self.market.sample(count), self.market)
+        honest = sampler.utility(self.network, sampler.values)[:, 0]
+        found, gains = self.guesser(*sampler.auctions)[sampler.rows, sampler.seat], []
         for shrink in _LONGER_SEARCH:
-            hints = torch.cat([found, liars.imitating(self.best_lies)], 1)
-            _, found, reached = liars.search(self.network, hints, shrink * self.step_sizes)
+            hints = torch.cat([found, sampler.imitating(self.best_misreports)], 1)
+            _, found, reached = sampler.search(self.network, hints, shrink * self.step_sizes)
             gains.append((reached - honest).relu().mean())
-        self.blindness.lerp_((gains[-1] / gains[0].clamp(min=1e-12)).clamp(1, 3), 0.7)
+        self.missed_regret_ratio.lerp_((gains[-1] / gains[0].clamp(min=1e-12)).clamp(1, 3), 0.7)
         self.requires_grad_(True)
 
     def _teach_adversary(
-        self, liars: Liars, guesses: Tensor, utilities: Tensor, found: Tensor, reached: Tensor
+        self,
+        sampler: MisreportSampler,
+        guesses: Tensor,
+        utilities: Tensor,
+        found: Tensor,
+        reached: Tensor,
     ) -> None:
         """The guess nearest to the best misreport moves towards it, the more the more it missed."""
         missed = (reached - utilities.amax(1)).relu()
-        target = torch.maximum(found, liars.least).where(liars.values >= 0, found)
+        target = torch.maximum(found, sampler.least).where(sampler.values >= 0, found)
         distance = ((guesses - target).square().sum(2) + 1e-6).sqrt()
         weight = (missed / missed.mean().clamp(min=1e-12)).sqrt()
         torch.autograd.backward((weight * (distance.amin(1) + 0.01 * distance.mean(1))).mean())
 
     def _backward(
-        self, liars: Liars, reports: Tensor, preference: Preference | None, early: Tensor
+        self,
+        sampler: MisreportSampler,
+        reports: Tensor,
+        preference: Preference | None,
+        early: Tensor,
     ) -> None:
         """`early` falls from 1 to 0, and with it the slack in the gates and the softening."""
-        auctions, count = liars.auctions, len(reports)
-        both = Auctions(*map(torch.cat, zip(auctions, liars.profiles(reports), strict=True)))
+        auctions, count = sampler.auctions, len(reports)
+        both = Auctions(*map(torch.cat, zip(auctions, sampler.profiles(reports), strict=True)))
         allocation, premiums, logits = self.network.with_logits(*both)
         truthful = allocation[:count], premiums[:count]
-        gains = liars.utility_of(allocation[count:], premiums[count:]) - liars.utility_of(*truthful)
+        gains = sampler.utility_of(allocation[count:], premiums[count:]) - sampler.utility_of(
+            *truthful
+        )
         regret = (gains.relu()[:, 0] * auctions.eligible.any(2).sum(1)).mean()
         revenue = revenues(self.market, auctions, *truthful).mean()
-        unfairness_price, regret_price = self.prices.exp()
+        on_unfairness, on_regret = self.log_multipliers.exp()
         usual = self.recent[0]
         pull = _saturation(logits[..., :count], early, self.softened)
-        loss = regret_price * regret - revenue + usual * pull
+        loss = on_regret * regret - revenue + usual * pull
         failures = torch.zeros_like(regret)
         if preference is not None:
             margin = preference.margin(truthful[0], auctions.eligible.float())
             # A refitted scorer can fail everything at once, so a large penalty is damped.
-            loss = loss + usual * torch.log1p(unfairness_price * shortfall(margin).mean())
+            loss = loss + usual * torch.log1p(on_unfairness * shortfall(margin).mean())
             failures = doubtful(margin).float().mean()
         torch.autograd.backward(loss)
         with torch.no_grad():
             self.note(revenue, regret, failures)
-            self.best_lies.copy_(
-                liars.patterns(reports)[gains[:, 0].topk(_REMEMBERED_LIES).indices]
+            self.best_misreports.copy_(
+                sampler.patterns(reports)[gains[:, 0].topk(_REMEMBERED_MISREPORTS).indices]
             )
-            self._reprice(_LOOSEST_GATES**early)
+            self._adjust_multipliers(_LOOSEST_GATES**early)
 
-    def _reprice(self, looseness: Tensor) -> None:
+    def _adjust_multipliers(self, looseness: Tensor) -> None:
         revenue, regret, failures = self.recent
-        budget = self.regret_target(revenue) / self.blindness
+        budget = self.regret_target(revenue) / self.missed_regret_ratio
         budget = (budget * looseness).clamp(max=budget.clamp(min=_LOOSEST_REGRET * revenue))
         ratios = torch.stack([failures / (self.failure_target * looseness), regret / budget])
-        self.prices.add_(ratios.clamp(0.3, 3).log(), alpha=0.01).clamp_(-4, 5)
-        # At a higher price it would pay to sell nothing, and no gradient leads back from there.
+        self.log_multipliers.add_(ratios.clamp(0.3, 3).log(), alpha=0.01).clamp_(-4, 5)
+        # Above this cap it would pay to sell nothing, and no gradient leads back from there.
         # The cap falls with the square of revenue, so that a slide towards nothing stops itself.
         torch.maximum(self.peak_revenue, revenue, out=self.peak_revenue)
         cap = 0.7 * revenue.square() / (self.peak_revenue * regret.clamp(min=1e-12))
-        self.prices[1].clamp_(max=cap.log())
+        self.log_multipliers[1].clamp_(max=cap.log())
 
 
 def _saturation(logits: Tensor, early: Tensor, softened: Tensor) -> Tensor:

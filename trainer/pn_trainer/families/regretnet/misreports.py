@@ -10,7 +10,7 @@ from pn_trainer.families.learner import Mechanism
 from pn_trainer.traffic.market import Auctions, Market
 
 
-class Liars:
+class MisreportSampler:
     """One bidder in each auction, free to misreport. Reports are [auctions, reports, slots]."""
 
     def __init__(self, auctions: Auctions, market: Market, seat: Tensor) -> None:
@@ -87,7 +87,7 @@ class Liars:
         return reports.gather(2, self.values.argsort(2))[:, 0]
 
     def imitating(self, patterns: Tensor) -> Tensor:
-        """Two of other liars' patterns for each: one as it is, one at the level of its values."""
+        """Two patterns for each auction: one as it is, one at the level of its values."""
         picks = torch.randint(len(patterns), (len(self.rows), 2), device=patterns.device)
         ranks = self.values.argsort(2).argsort(2).expand(-1, 2, -1)
         reports = patterns[picks].gather(2, ranks)

@@ -9,12 +9,13 @@ from pn_core.bundles.bundle import Pool
 from pn_core.bundles.manifest import LabelUse, PreferenceInfo
 from pn_trainer.families.learner import Learner
 from pn_trainer.preference.base import Preference
-from pn_trainer.preference.evidence import Evidence
 from pn_trainer.preference.pool import varied
+from pn_trainer.preference.source import PreferenceSource
 from pn_trainer.research.paper.learner import BETAS, RATE, shuffled
 from pn_trainer.research.paper.networks import Classifier
 from pn_trainer.simulation import labellers as simulated
-from pn_trainer.simulation.verdicts import reference_allocations
+from pn_trainer.simulation.verdicts import Rules, reference_allocations
+from pn_trainer.specs.slots import SlotsSpec
 from pn_trainer.steps import Adam
 from pn_trainer.traffic.market import Market
 
@@ -25,20 +26,22 @@ _SELF_LABELS = 5000
 _DRAW = 10_000
 
 
-class SelfLabelling(Evidence):
+class SelfLabelling(PreferenceSource):
     """It reads no label store."""
 
+    exists = True
     _classifier: Classifier
     _allocations: Tensor
     _fair: Tensor
 
+    def __init__(self, spec: SlotsSpec) -> None:
+        self.spec, self.rules = spec, Rules(spec.preference, spec.auction)
+
     @property
-    def preference(self) -> Preference | None:
-        return self._classifier if self.simulates else super().preference
+    def preference(self) -> Preference:
+        return self._classifier
 
     def prepare(self, stage: int, learner: Learner, pool: Callable[[], Pool]) -> None:
-        if not self.simulates:
-            return
         if stage == 0:
             self._classifier = Classifier(learner.market.cells)
             self._allocations, self._fair = self._balanced_labels(learner.market)
@@ -51,8 +54,6 @@ class SelfLabelling(Evidence):
         self._train()
 
     def state(self) -> dict[str, Tensor]:
-        if not self.simulates:
-            return {}
         return {"allocations": self._allocations, "fair": self._fair} | self.weights()
 
     def restore(self, state: dict[str, Tensor]) -> None:
@@ -63,11 +64,9 @@ class SelfLabelling(Evidence):
             self._classifier.eval().requires_grad_(False)
 
     def weights(self) -> dict[str, Tensor]:
-        return self._classifier.state_dict(prefix="scorer.") if self.simulates else {}
+        return self._classifier.state_dict(prefix="scorer.")
 
-    def info(self) -> PreferenceInfo | None:
-        if not self.simulates:
-            return super().info()
+    def info(self) -> PreferenceInfo:
         count = self.spec.preference.labels
         return PreferenceInfo(
             basis="slot",

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pn_trainer.families.learner import Progress, Stage, revenues
 from pn_trainer.families.regretnet.learner import NetworkLearner
-from pn_trainer.families.regretnet.misreports import Liars
+from pn_trainer.families.regretnet.misreports import MisreportSampler
 from pn_trainer.families.regretnet.network import RegretNet
 from pn_trainer.preference.base import Preference
 from pn_trainer.research.paper.networks import Perceptron, value_unit
@@ -55,10 +55,10 @@ class PaperLearner(NetworkLearner):
             Auctions(*(each[rows] for each in self._profiles)),
             self.market.auction.seats,
         )
-        liars = Liars.everybody(auctions, self.market)
-        lied = liars.utility(self.network, self._misreports(liars))
+        sampler = MisreportSampler.everybody(auctions, self.market)
+        lied = sampler.utility(self.network, self._misreports(sampler))
         allocation, premiums = self.network(*auctions)
-        honest = liars.utility_of(allocation.repeat(seats, 1, 1), premiums.repeat(seats, 1))
+        honest = sampler.utility_of(allocation.repeat(seats, 1, 1), premiums.repeat(seats, 1))
         regrets = (lied - honest).relu().view(seats, -1).mean(1) / self._unit
         revenue = revenues(self.market, auctions, allocation, premiums).mean()
         eligible = auctions.eligible.float()
@@ -86,16 +86,16 @@ class PaperLearner(NetworkLearner):
         # A multiplier enforces a constraint, so it sees only what misses the threshold.
         return lead.clamp(max=0) if self.spec.training.preference_multipliers else lead
 
-    def _misreports(self, liars: Liars) -> Tensor:
+    def _misreports(self, sampler: MisreportSampler) -> Tensor:
         """Gradient ascent from the truth, within the range of values."""
         self.network.requires_grad_(False)
-        low, high = liars.value_range
-        reports = liars.values
+        low, high = sampler.value_range
+        reports = sampler.values
         for _ in range(_MISREPORT_STEPS):
             reports = reports.detach().requires_grad_()
-            (slope,) = torch.autograd.grad(liars.utility(self.network, reports).sum(), reports)
+            (slope,) = torch.autograd.grad(sampler.utility(self.network, reports).sum(), reports)
             moved = (reports.detach() + _MISREPORT_RATE * self._unit * slope).clamp(low, high)
-            reports = moved.where(liars.values >= 0, liars.values)
+            reports = moved.where(sampler.values >= 0, sampler.values)
         self.network.requires_grad_(True)
         return reports
 
