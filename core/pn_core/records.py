@@ -12,7 +12,7 @@ MAX_BIDDERS = 4096
 MAX_PRICES = 256
 """In one bid."""
 MAX_ID_LENGTH = 256
-MAX_ATTRIBUTES = 16
+MAX_ATTRIBUTES = 32
 """Distinct keys among the attributes of one auction's candidates, and keys in its context."""
 PASS_MARK = 0.5
 """The lowest preference score that passes."""

@@ -11,10 +11,11 @@ from pn_core.bundles.bundle import Bundle
 from pn_core.bundles.manifest import FORMAT_VERSION
 from pn_core.bundles.migrations import migrate
 from pn_core.bundles.versions import MANIFEST, content_hash, sha256
+from pn_core.formats.ranked.bundle import RankedBundle
 from pn_core.formats.slots.bundle import SlotsBundle
 from pn_core.settings import NAME_PATTERN, complaints
 
-FORMATS: dict[str, type[Bundle]] = {"slots": SlotsBundle}
+FORMATS: dict[str, type[Bundle]] = {"slots": SlotsBundle, "ranked": RankedBundle}
 
 
 def read_bundle(folder: Path) -> Bundle:

@@ -5,6 +5,7 @@ from functools import singledispatch
 from pn_common.money import MAX_MICROS, MICROS_PER_UNIT
 from pn_core.bundles.bundle import Bundle
 from pn_core.bundles.manifest import Audit, Manifest, PreferenceInfo
+from pn_core.formats.ranked.manifest import RankedManifest
 from pn_core.formats.slots.manifest import SlotsAudit, SlotsManifest
 from pn_core.records import MAX_BIDDERS, MAX_ID_LENGTH, MAX_PRICES, PASS_MARK
 from pn_server.engine.registry import Route
@@ -58,6 +59,26 @@ def _(manifest: SlotsManifest) -> pb.Mechanism:
         strategyproof=manifest.seated.strategyproof,
         trained_ranges=[_bid_range(*ends) for ends in ranges],
         audit=_slots_audit(audit) if audit else None,
+    )
+
+
+@_of_format.register
+def _(manifest: RankedManifest) -> pb.Mechanism:
+    auction = manifest.auction
+    return pb.Mechanism(
+        format=pb.FORMAT_RANKED,
+        slots=auction.positions,
+        any_number_of_bidders=True,
+        demand=pb.DEMAND_UNIT,
+        strategyproof=auction.pricing == "truthful",
+        trained_ranges=[_bid_range(manifest.low_micros, manifest.high_micros)],
+        ranked=pb.RankedSettings(
+            weights=auction.positions.values(),
+            attributes=auction.attributes,
+            context=auction.context,
+            segments=auction.segments,
+            pricing=auction.pricing,
+        ),
     )
 
 

@@ -5,11 +5,11 @@ slicing a repeated field beats iterating over it.
 """
 
 import os
+from collections.abc import Sequence
 
 from pn_common.errors import InvalidInputError, PreferenceNetError
 from pn_core.records import (
     MAX_ID_LENGTH,
-    PASS_MARK,
     Bid,
     LossReason,
     RegretCheck,
@@ -29,6 +29,7 @@ _REASONS = {
 }
 _WARNINGS = {code: pb.WarningCode.Value(f"WARNING_CODE_{code.name}") for code in WarningCode}
 _LOSSES = {reason: pb.LossReason.Value(f"LOSS_REASON_{reason.name}") for reason in LossReason}
+_CAUSES = {cause: pb.PriceCause.Value(f"PRICE_CAUSE_{cause.name}") for cause in PriceCause}
 _REGRET_KINDS = (pb.REGRET_KIND_LOWER_BOUND, pb.REGRET_KIND_PROVEN)
 
 
@@ -37,14 +38,16 @@ def read_request(message: pb.RunAuctionRequest) -> Request:
     check = _CHECKS.get(message.regret_check)
     if check is None:
         raise InvalidInputError(f"regret_check {message.regret_check} is not a RegretCheck value")
-    bids = []
-    for bid in message.bids[:]:
+    bids, sent, candidates = [], message.bids, message.candidates
+    if (size := len(sent) + len(candidates)) > MAX_BIDDERS:
+        raise InvalidInputError(f"{size} bids in one auction; the limit is {MAX_BIDDERS}")
+    for bid in sent[:]:
         prices, by_slot = bid.price_micros, {}
         for slot in prices:
             by_slot[slot] = prices[slot]
         bids.append(Bid(bid.bidder_id, by_slot))
     floors = message.floor_micros
-    return Request(
+    request = Request(
         message.mechanism,
         bids,
         message.seed if message.HasField("seed") else int.from_bytes(os.urandom(8)),
@@ -54,6 +57,41 @@ def read_request(message: pb.RunAuctionRequest) -> Request:
         message.deliver_slot,
         message.request_id,
         message.dry_run,
+        _read_candidates(candidates[:]) if candidates else None,
+        message.bid_floor_micros,
+        message.positions,
+    )
+    if not bids:
+        context = message.context
+        request.context = {key: context[key] for key in context}
+        request.segment, request.explain = message.segment, message.explain
+    return request
+
+
+def _read_candidates(given: Sequence[pb.Candidate]) -> Candidates:
+    """Every attribute is kept, used or not, so that a later version can learn it from the log."""
+    maps = [each.attributes for each in given]
+    attributes: dict[str, list[str]] = {}
+    keys = set(next(filter(None, maps), ()))
+    while keys:
+        if len(attributes) + len(keys) > MAX_ATTRIBUTES:
+            raise InvalidInputError(
+                f"the candidates have more than {MAX_ATTRIBUTES} different attribute keys"
+            )
+        for key in sorted(keys):
+            attributes[key] = [each[key] for each in maps]
+        keys = set()
+        # Reading a key adds it to a map that lacks it, so only other keys make a map longer.
+        if sum(map(len, maps)) > len(maps) * len(attributes):
+            keys = {key for each in maps for key in each} - attributes.keys()
+    ad_ids, floors = [each.ad_id for each in given], [each.floor_micros for each in given]
+    return Candidates(
+        [each.bidder_id for each in given],
+        [each.bid_micros for each in given],
+        [each.quality or (0.0 if each.HasField("quality") else 1.0) for each in given],
+        attributes,
+        ad_ids if any(ad_ids) else [],
+        floors if any(floors) else [],
     )
 
 
@@ -73,6 +111,10 @@ def write_result(response: pb.RunAuctionResponse, request: Request, result: Resu
             shares[slot] = share
         if bidder.loss_reason:
             entry.loss_reason = _LOSSES[bidder.loss_reason]
+            if bidder.least_winning_bid_micros is not None:
+                entry.least_winning_bid_micros = bidder.least_winning_bid_micros
+        if bidder.ad_id:
+            entry.ad_id = bidder.ad_id
         if bidder.regret_micros is not None:
             entry.regret_micros = bidder.regret_micros
             entry.regret_kind = _REGRET_KINDS[bidder.regret_proven]
@@ -86,9 +128,16 @@ def write_result(response: pb.RunAuctionResponse, request: Request, result: Resu
         line.slot_id = award.slot_id
         line.bidder_id = award.bidder_id
         line.price_micros = award.price_micros
+        if award.ad_id:
+            line.ad_id = award.ad_id
+        if award.parts:
+            _write_explanation(line, award)
     for rejected in result.rejected_bids:
         response.rejected_bids.add(
-            bidder_id=rejected.bidder_id, slot_id=rejected.slot_id, reason=_REASONS[rejected.reason]
+            bidder_id=rejected.bidder_id,
+            slot_id=rejected.slot_id,
+            reason=_REASONS[rejected.reason],
+            ad_id=rejected.ad_id,
         )
     for warning in result.warnings:
         response.warnings.add(
@@ -96,7 +145,21 @@ def write_result(response: pb.RunAuctionResponse, request: Request, result: Resu
         )
     if result.preference_score is not None:
         response.preference_score = result.preference_score
-        response.preference_met = result.preference_score >= PASS_MARK
+    if (met := result.preference_met) is not None:
+        response.preference_met = met
+
+
+def _write_explanation(line: pb.Award, award: Award) -> None:
+    line.adjustment_micros = award.adjustment_micros
+    for part in award.parts:
+        line.parts.add(
+            position=part.position,
+            amount_micros=part.amount_micros,
+            threshold_micros=part.threshold_micros,
+            share=part.share,
+            cause=_CAUSES[part.cause],
+            rival_id=part.rival_id,
+        )
 
 
 def write_error(response: pb.RunAuctionResponse, request_id: str, error: PreferenceNetError) -> str:

@@ -1,0 +1,1 @@
+"""The ranked format: one bid for each candidate, and positions that go down a ranking."""
