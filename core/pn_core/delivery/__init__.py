@@ -1,0 +1,1 @@
+"""Delivery goals: what they ask, the ledger of exposure, and the steering that meets them."""

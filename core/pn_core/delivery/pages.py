@@ -1,0 +1,88 @@
+"""Additions to the ledger, in the form in which workers exchange and store them."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+import zstandard
+
+from pn_core.arrays import Floats, Ints
+
+EXPOSURE, APPEARANCES = 0, 1
+PAGE_MEMBERS = 1000
+"""Work on one page holds Python's global lock for well under a millisecond."""
+
+
+class Page(NamedTuple):
+    """What some members of one scope were given in one period."""
+
+    period: float
+    """When the period began, in seconds since 1970."""
+    scope: str
+    segments: tuple[str, ...]
+    members: list[str]
+    """Without repeats."""
+    counts: Floats
+    """[members, EXPOSURE and APPEARANCES, segments and then unknown]"""
+
+
+def make_way() -> None:
+    """Between pages, a background thread lets the thread that serves auctions run."""
+    time.sleep(0)
+
+
+def numbered(names: Sequence[str], numbers: dict[str, int]) -> Ints:
+    """The number of each name. Those that `numbers` lacks are added to it with the next ones."""
+    number = numbers.setdefault
+    return np.array([number(name, len(numbers)) for name in names], dtype=np.intp)
+
+
+def grown(counts: Floats, rows: int) -> Floats:
+    """The array itself if it has so many rows, or else a copy with room to spare."""
+    if rows <= len(counts):
+        return counts
+    larger = np.zeros((rows + rows // 2, *counts.shape[1:]))
+    larger[: len(counts)] = counts
+    return larger
+
+
+def merged(pages: Iterable[Page]) -> list[Page]:
+    """The same counts, with each member once in each period and scope."""
+    numbers: dict[tuple[float, str, tuple[str, ...]], dict[str, int]] = defaultdict(dict)
+    sums: dict[tuple[float, str, tuple[str, ...]], Floats] = {}
+    for page in pages:
+        key = page.period, page.scope, page.segments
+        rows = numbered(page.members, numbers[key])
+        sums[key] = grown(sums.get(key, page.counts[:0]), len(numbers[key]))
+        sums[key][rows] += page.counts
+        make_way()
+    whole = []
+    for key, members in numbers.items():
+        names, counts = list(members), sums[key][: len(members)]
+        for start in range(0, len(names), PAGE_MEMBERS):
+            part = slice(start, start + PAGE_MEMBERS)
+            whole.append(Page(*key, names[part], counts[part]))
+    return whole
+
+
+_Stored = tuple[float, str, tuple[str, ...], list[str], bytes]
+
+
+def packed(pages: Iterable[Page]) -> bytes:
+    """Zstandard of a MessagePack list of pages, each packed by itself, with float64 counts."""
+    parts = []
+    for page in pages:
+        parts.append(msgspec.msgpack.encode([*page[:-1], page.counts.astype("<f8").tobytes()]))
+        make_way()
+    return zstandard.compress(msgspec.msgpack.encode(parts), 1)
+
+
+def unpacked(content: bytes) -> Iterator[Page]:
+    for part in msgspec.msgpack.decode(zstandard.decompress(content), type=list[memoryview]):
+        period, scope, segments, members, counts = msgspec.msgpack.decode(part, type=_Stored)
+        shape = (len(members), 2, len(segments) + 1)
+        yield Page(period, scope, segments, members, np.frombuffer(counts, "<f8").reshape(shape))
+        make_way()
