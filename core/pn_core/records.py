@@ -11,6 +11,10 @@ from pn_common.money import MAX_MICROS
 MAX_BIDDERS = 4096
 MAX_PRICES = 256
 """In one bid."""
+MAX_AUCTION_PRICES = 2**17
+"""In all of an auction's bids: enough for the most bidders on the most slots."""
+MAX_LISTED = 4096
+"""Rejected prices in one answer, and warnings."""
 MAX_ID_LENGTH = 256
 MAX_ATTRIBUTES = 32
 """Distinct keys among the attributes of one auction's candidates, and keys in its context."""
@@ -63,6 +67,7 @@ class WarningCode(StrEnum):
     BIDDERS_DROPPED = auto()
     UNSOLD_FOR_MISSING_PRICE = auto()
     UNKNOWN_VALUE = auto()
+    LIST_SHORTENED = auto()
 
 
 class _Record(Struct, gc=False, omit_defaults=True):

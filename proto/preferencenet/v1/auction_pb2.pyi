@@ -202,6 +202,8 @@ class _WarningCodeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WarningCo
     """A slot is unsold while a bidder for it lacks a price on a slot that it is sold with."""
     WARNING_CODE_UNKNOWN_VALUE: _WarningCode.ValueType  # 7
     """An attribute, a context key or the segment is missing, or has a value unknown to training."""
+    WARNING_CODE_LIST_SHORTENED: _WarningCode.ValueType  # 8
+    """There are more rejected prices or warnings than an answer lists."""
 
 class WarningCode(_WarningCode, metaclass=_WarningCodeEnumTypeWrapper):
     """What is unusual about an auction."""
@@ -221,6 +223,8 @@ WARNING_CODE_UNSOLD_FOR_MISSING_PRICE: WarningCode.ValueType  # 6
 """A slot is unsold while a bidder for it lacks a price on a slot that it is sold with."""
 WARNING_CODE_UNKNOWN_VALUE: WarningCode.ValueType  # 7
 """An attribute, a context key or the segment is missing, or has a value unknown to training."""
+WARNING_CODE_LIST_SHORTENED: WarningCode.ValueType  # 8
+"""There are more rejected prices or warnings than an answer lists."""
 Global___WarningCode: _TypeAlias = WarningCode  # noqa: Y015
 
 class _Format:
@@ -1365,6 +1369,9 @@ class Limits(_message.Message):
     MAX_BATCH_FIELD_NUMBER: _builtins.int
     MAX_MESSAGE_BYTES_FIELD_NUMBER: _builtins.int
     MAX_ID_LENGTH_FIELD_NUMBER: _builtins.int
+    MAX_AUCTION_PRICES_FIELD_NUMBER: _builtins.int
+    MAX_ATTRIBUTES_FIELD_NUMBER: _builtins.int
+    MAX_ANSWER_BYTES_FIELD_NUMBER: _builtins.int
     max_bidders: _builtins.int
     """Bids or candidates in one auction."""
     max_slots: _builtins.int
@@ -1374,7 +1381,13 @@ class Limits(_message.Message):
     max_message_bytes: _builtins.int
     """The size of one request message."""
     max_id_length: _builtins.int
-    """Characters in a request id or a bidder id."""
+    """Characters in the id of a request, a bidder or an ad."""
+    max_auction_prices: _builtins.int
+    """Prices in all the bids of one auction."""
+    max_attributes: _builtins.int
+    """Different attribute keys among one auction's candidates, and keys in its context."""
+    max_answer_bytes: _builtins.int
+    """The size of one response message."""
     def __init__(
         self,
         *,
@@ -1383,10 +1396,13 @@ class Limits(_message.Message):
         max_batch: _builtins.int = ...,
         max_message_bytes: _builtins.int = ...,
         max_id_length: _builtins.int = ...,
+        max_auction_prices: _builtins.int = ...,
+        max_attributes: _builtins.int = ...,
+        max_answer_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_batch", b"max_batch", "max_bidders", b"max_bidders", "max_id_length", b"max_id_length", "max_message_bytes", b"max_message_bytes", "max_slots", b"max_slots"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_answer_bytes", b"max_answer_bytes", "max_attributes", b"max_attributes", "max_auction_prices", b"max_auction_prices", "max_batch", b"max_batch", "max_bidders", b"max_bidders", "max_id_length", b"max_id_length", "max_message_bytes", b"max_message_bytes", "max_slots", b"max_slots"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

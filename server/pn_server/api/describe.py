@@ -7,7 +7,14 @@ from pn_core.bundles.bundle import Bundle
 from pn_core.bundles.manifest import Audit, Manifest, PreferenceInfo
 from pn_core.formats.ranked.manifest import RankedManifest
 from pn_core.formats.slots.manifest import SlotsAudit, SlotsManifest
-from pn_core.records import MAX_BIDDERS, MAX_ID_LENGTH, MAX_PRICES, PASS_MARK
+from pn_core.records import (
+    MAX_ATTRIBUTES,
+    MAX_AUCTION_PRICES,
+    MAX_BIDDERS,
+    MAX_ID_LENGTH,
+    MAX_PRICES,
+    PASS_MARK,
+)
 from pn_server.engine.registry import Route
 from pn_server.settings import MAX_BATCH, MAX_MESSAGE_BYTES
 from preferencenet.v1 import auction_pb2 as pb
@@ -18,6 +25,8 @@ _LIMITS = pb.Limits(
     max_batch=MAX_BATCH,
     max_message_bytes=MAX_MESSAGE_BYTES,
     max_id_length=MAX_ID_LENGTH,
+    max_auction_prices=MAX_AUCTION_PRICES,
+    max_attributes=MAX_ATTRIBUTES,
 )
 
 

@@ -6,13 +6,24 @@ slicing a repeated field beats iterating over it.
 
 import os
 from collections.abc import Sequence
+from itertools import islice
 
 from pn_common.errors import InvalidInputError, PreferenceNetError
 from pn_core.records import (
+    MAX_ATTRIBUTES,
+    MAX_AUCTION_PRICES,
+    MAX_BIDDERS,
     MAX_ID_LENGTH,
+    MAX_LISTED,
+    MAX_PRICES,
+    AuctionWarning,
+    Award,
     Bid,
+    Candidates,
     LossReason,
+    PriceCause,
     RegretCheck,
+    RejectedBid,
     RejectionReason,
     Request,
     Result,
@@ -41,12 +52,21 @@ def read_request(message: pb.RunAuctionRequest) -> Request:
     bids, sent, candidates = [], message.bids, message.candidates
     if (size := len(sent) + len(candidates)) > MAX_BIDDERS:
         raise InvalidInputError(f"{size} bids in one auction; the limit is {MAX_BIDDERS}")
+    priced = 0
     for bid in sent[:]:
         prices, by_slot = bid.price_micros, {}
+        priced += (count := len(prices))
+        if count > MAX_PRICES or priced > MAX_AUCTION_PRICES:
+            raise InvalidInputError(
+                f"the bid of {bid.bidder_id[:80]!r} is over the limit of {MAX_PRICES} prices in a "
+                f"bid or {MAX_AUCTION_PRICES:,} in an auction"
+            )
         for slot in prices:
             by_slot[slot] = prices[slot]
         bids.append(Bid(bid.bidder_id, by_slot))
     floors = message.floor_micros
+    if len(floors) > MAX_PRICES:
+        raise InvalidInputError(f"floor_micros is over the limit of {MAX_PRICES} slots")
     request = Request(
         message.mechanism,
         bids,
@@ -63,6 +83,8 @@ def read_request(message: pb.RunAuctionRequest) -> Request:
     )
     if not bids:
         context = message.context
+        if len(context) > MAX_ATTRIBUTES:
+            raise InvalidInputError(f"context is over the limit of {MAX_ATTRIBUTES} keys")
         request.context = {key: context[key] for key in context}
         request.segment, request.explain = message.segment, message.explain
     return request
@@ -72,11 +94,12 @@ def _read_candidates(given: Sequence[pb.Candidate]) -> Candidates:
     """Every attribute is kept, used or not, so that a later version can learn it from the log."""
     maps = [each.attributes for each in given]
     attributes: dict[str, list[str]] = {}
-    keys = set(next(filter(None, maps), ()))
+    keys = set(islice(next(filter(None, maps), ()), MAX_ATTRIBUTES + 1))
     while keys:
-        if len(attributes) + len(keys) > MAX_ATTRIBUTES:
+        if len(attributes) + len(keys) > MAX_ATTRIBUTES or max(map(len, keys)) > MAX_ID_LENGTH:
             raise InvalidInputError(
-                f"the candidates have more than {MAX_ATTRIBUTES} different attribute keys"
+                f"the candidates have more than {MAX_ATTRIBUTES} different attribute keys, or one "
+                f"of over {MAX_ID_LENGTH} characters"
             )
         for key in sorted(keys):
             attributes[key] = [each[key] for each in maps]
@@ -132,14 +155,17 @@ def write_result(response: pb.RunAuctionResponse, request: Request, result: Resu
             line.ad_id = award.ad_id
         if award.parts:
             _write_explanation(line, award)
-    for rejected in result.rejected_bids:
+    rejected_bids, warnings = result.rejected_bids, result.warnings
+    if len(rejected_bids) > MAX_LISTED or len(warnings) > MAX_LISTED:
+        rejected_bids, warnings = _shortened(rejected_bids, warnings)
+    for rejected in rejected_bids:
         response.rejected_bids.add(
             bidder_id=rejected.bidder_id,
-            slot_id=rejected.slot_id,
+            slot_id=rejected.slot_id[:MAX_ID_LENGTH],
             reason=_REASONS[rejected.reason],
             ad_id=rejected.ad_id,
         )
-    for warning in result.warnings:
+    for warning in warnings:
         response.warnings.add(
             code=_WARNINGS[warning.code], message=warning.message, bidder_id=warning.bidder_id
         )
@@ -147,6 +173,17 @@ def write_result(response: pb.RunAuctionResponse, request: Request, result: Resu
         response.preference_score = result.preference_score
     if (met := result.preference_met) is not None:
         response.preference_met = met
+
+
+def _shortened(
+    rejected: list[RejectedBid], warnings: list[AuctionWarning]
+) -> tuple[list[RejectedBid], list[AuctionWarning]]:
+    message = (
+        f"this auction has {len(rejected):,} rejected prices and {len(warnings):,} warnings, and "
+        f"an answer lists at most {MAX_LISTED:,} of each"
+    )
+    note = AuctionWarning(WarningCode.LIST_SHORTENED, message)
+    return rejected[:MAX_LISTED], [note, *warnings[: MAX_LISTED - 1]]
 
 
 def _write_explanation(line: pb.Award, award: Award) -> None:
