@@ -51,7 +51,7 @@ def auction(site, name, tmp_path):
     ],
 )
 def test_every_form_of_a_bid_file_runs_the_same_auction(site, name, auction, content, options):
-    expected = site.client.name.run_one(BIDS, floor_micros=FLOORS, seed=7)
+    expected = site.client.run_auction(name, BIDS, floor_micros=FLOORS, seed=7)
     printed = json.loads(auction(content, "--json", *options))
     assert [(b["bidder_id"], b["expected_payment_micros"]) for b in printed["bidders"]] == [
         (b.bidder_id, b.expected_payment_micros) for b in expected.bidders

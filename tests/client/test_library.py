@@ -24,7 +24,7 @@ def name(site):
 
 def test_lone_batched_and_streamed_auctions_agree(site, name):
     requests = [auction_request(name, BIDS, seed=seed) for seed in range(5)]
-    alone = [site.client.name.run_one(BIDS, seed=seed).awards for seed in range(5)]
+    alone = [site.client.run_auction(name, BIDS, seed=seed).awards for seed in range(5)]
     assert [result.awards for result in site.client.batch_run_auctions(requests)] == alone
     assert [result.awards for result in site.client.stream_auctions(requests)] == alone
 
@@ -36,8 +36,10 @@ def test_a_request_that_is_sent_again_draws_again(site, name):
 
 def test_a_version_can_be_pinned(site, name):
     version = publish(site.models, name).version
-    assert site.client.name.run_one(BIDS).mechanism_version != version
-    assert site.client.name.run_one(BIDS, mechanism_version=version).mechanism_version == version
+    assert site.client.run_auction(name, BIDS).mechanism_version != version
+    assert (
+        site.client.run_auction(name, BIDS, mechanism_version=version).mechanism_version == version
+    )
 
 
 @pytest.mark.parametrize(
@@ -76,7 +78,7 @@ def test_the_async_client_has_the_same_methods(site, name):
 
     async def use():
         async with AsyncClient(site.server.address, connections=2, timeout_s=60) as client:
-            awards = (await client.name.run_one(BIDS, seed=1)).awards
+            awards = (await client.run_auction(name, BIDS, seed=1)).awards
             assert [r.awards async for r in client.stream_auctions(requests())] == [awards]
             assert (await client.batch_run_auctions([await anext(requests())]))[0].awards == awards
             assert await client.get_mechanism(name) in await client.list_mechanisms()
@@ -105,9 +107,9 @@ def test_tls_and_a_token_reach_a_server_that_needs_them(site, name, tmp_path):
     tls = Tls(ca_file=tmp_path / "ca.pem", server_name="ads.test")
     with running_server(site.models.root, site.labels_url, *options) as server:
         with Client(server.address, tls=tls, token=token) as client:
-            assert len(client.name.run_one(BIDS).bidders) == 2
+            assert len(client.run_auction(name, BIDS).bidders) == 2
         with Client(server.address, tls=tls) as client, pytest.raises(CallError) as caught:
-            client.name.run_one(BIDS)
+            client.run_auction(name, BIDS)
     assert caught.value.code == grpc.StatusCode.UNAUTHENTICATED
 
 
@@ -115,7 +117,7 @@ def test_a_server_that_hangs_meets_the_deadline(site, name):
     site.server.process.send_signal(signal.SIGSTOP)
     try:
         with pytest.raises(CallError, match=r"did not answer within 0\.1 s") as caught:
-            site.client.name.run_one(BIDS, timeout_s=0.1)
+            site.client.run_auction(name, BIDS, timeout_s=0.1)
     finally:
         site.server.process.send_signal(signal.SIGCONT)
     assert caught.value.code == grpc.StatusCode.DEADLINE_EXCEEDED

@@ -1,24 +1,51 @@
 """The blocking client."""
 
-from collections.abc import Iterable, Iterator
-from typing import Self, Unpack
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Concatenate, ParamSpec, Self
 
 import grpc
 
-from pn_client import _requests
+from pn_client import _calls
+from pn_client._calls import Call, Value
 from pn_client._connection import Connection
-from pn_client._requests import AuctionOptions, Bids, Kind
-from preferencenet.v1 import auction_pb2, labels_pb2
+from pn_client._streams import AuctionStream
 from preferencenet.v1.auction_pb2 import RunAuctionRequest, RunAuctionResponse
-from preferencenet.v1.auction_pb2_grpc import AuctionServiceStub
-from preferencenet.v1.labels_pb2 import Allocation, Label, Question
-from preferencenet.v1.labels_pb2_grpc import LabelServiceStub
+from preferencenet.v1.labels_pb2 import Label
+
+_P = ParamSpec("_P")
 
 
-class Client(Connection[grpc.Channel, AuctionServiceStub, LabelServiceStub]):
+def _blocking(
+    prepare: Callable[Concatenate[Connection, _P], Call[Value]],
+) -> Callable[Concatenate[Connection, _P], Value]:
+    @functools.wraps(prepare, assigned=("__name__", "__doc__"))
+    def method(client: Connection, /, *args: _P.args, **kwargs: _P.kwargs) -> Value:
+        call = prepare(client, *args, **kwargs)
+        with call.guard, client._calling(call.timeout_s) as options:
+            return call.read(call.rpc(call.request, **options))
+
+    return method
+
+
+class Client(Connection):
     """Safe to share between threads. A call that fails raises CallError."""
 
     _grpc = grpc
+
+    run_auction = _blocking(_calls.run_auction)
+    run_request = _blocking(_calls.run_request)
+    batch_run_auctions = _blocking(_calls.batch_run_auctions)
+    list_mechanisms = _blocking(_calls.list_mechanisms)
+    get_mechanism = _blocking(_calls.get_mechanism)
+    get_delivery = _blocking(_calls.get_delivery)
+    report_delivery = _blocking(_calls.report_delivery)
+    next_questions = _blocking(_calls.next_questions)
+    submit_labels = _blocking(_calls.submit_labels)
+    import_labels = _blocking(_calls.import_labels)
+    delete_labels = _blocking(_calls.delete_labels)
+    score_allocations = _blocking(_calls.score_allocations)
+    _label_page = _blocking(_calls.label_page)
 
     def __enter__(self) -> Self:
         return self
@@ -30,126 +57,24 @@ class Client(Connection[grpc.Channel, AuctionServiceStub, LabelServiceStub]):
         for channel in self._channels:
             channel.close()
 
-    def run_auction(
-        self,
-        mechanism: str,
-        bids: Bids,
-        *,
-        timeout_s: float | None = None,
-        **options: Unpack[AuctionOptions],
-    ) -> RunAuctionResponse:
-        """Run one auction on `{bidder_id: {slot: price_micros}}`."""
-        request = _requests.auction_request(mechanism, bids, **options)
-        return self.run_request(request, timeout_s=timeout_s)
-
-    def run_request(
-        self, request: RunAuctionRequest, *, timeout_s: float | None = None
-    ) -> RunAuctionResponse:
-        """Run one auction from its message."""
-        with self._call(timeout_s) as call:
-            return next(self._auction_stubs).RunAuction(_requests.seeded(request), **call)
-
-    def batch_run_auctions(
-        self, requests: Iterable[RunAuctionRequest], *, timeout_s: float | None = None
-    ) -> list[RunAuctionResponse]:
-        """One response for each request, in order. One that failed has `error` set."""
-        batch = auction_pb2.BatchRunAuctionsRequest(requests=map(_requests.seeded, requests))
-        with self._call(timeout_s) as call:
-            return list(next(self._auction_stubs).BatchRunAuctions(batch, **call).responses)
-
     def stream_auctions(
         self, requests: Iterable[RunAuctionRequest], *, timeout_s: float | None = None
     ) -> Iterator[RunAuctionResponse]:
-        """Like a batch, but answered as it goes. It has no deadline unless given one."""
-        with self._call(timeout_s, stream=True) as call:
-            yield from next(self._auction_stubs).StreamAuctions(iter(requests), **call)
+        """Like a batch, but answered as it goes. It has no deadline unless given one.
 
-    def list_mechanisms(self, *, timeout_s: float | None = None) -> list[auction_pb2.Mechanism]:
-        request = auction_pb2.ListMechanismsRequest()
-        with self._call(timeout_s) as call:
-            return list(next(self._auction_stubs).ListMechanisms(request, **call).mechanisms)
-
-    def get_mechanism(
-        self,
-        mechanism: str,
-        *,
-        mechanism_version: str = "",
-        newest: bool = False,
-        timeout_s: float | None = None,
-    ) -> auction_pb2.Mechanism:
-        """The current version, a given one, or the newest, which questions come from."""
-        request = auction_pb2.GetMechanismRequest(
-            mechanism=mechanism, mechanism_version=mechanism_version, newest=newest
-        )
-        with self._call(timeout_s) as call:
-            return next(self._auction_stubs).GetMechanism(request, **call).mechanism
-
-    def next_questions(
-        self,
-        mechanism: str,
-        labeller_id: str,
-        *,
-        count: int = 10,
-        kind: Kind = "verdict",
-        timeout_s: float | None = None,
-    ) -> list[Question]:
-        request = _requests.questions_request(mechanism, labeller_id, count, kind)
-        with self._call(timeout_s) as call:
-            return list(next(self._label_stubs).NextQuestions(request, **call).questions)
-
-    def submit_labels(
-        self, mechanism: str, labels: Iterable[Label], *, timeout_s: float | None = None
-    ) -> labels_pb2.SubmitLabelsResponse:
-        """Store all of the labels or none. For more than a few thousand, use `import_labels`."""
-        request = _requests.submission(mechanism, labels)
-        with self._call(timeout_s) as call:
-            return next(self._label_stubs).SubmitLabels(request, **call)
-
-    def import_labels(
-        self, mechanism: str, labels: Iterable[Label], *, timeout_s: float | None = None
-    ) -> labels_pb2.ImportLabelsResponse:
-        """Stream labels into one transaction. It has no deadline unless given one."""
-        stream = _requests.import_stream(mechanism, labels)
-        with stream as messages, self._call(timeout_s, stream=True) as call:
-            return next(self._label_stubs).ImportLabels(messages, **call)
+        If the stream breaks, `CallError.unanswered` holds the requests to send again.
+        """
+        stream = AuctionStream()
+        with stream, self._calling(timeout_s) as options:
+            for response in self._auctions.StreamAuctions(stream.messages(requests), **options):
+                stream.answered()
+                yield response
 
     def list_labels(
         self, mechanism: str, *, labeller_id: str = "", timeout_s: float | None = None
     ) -> Iterator[Label]:
         """Every label, oldest first. The deadline is for each page."""
-        request = labels_pb2.ListLabelsRequest(mechanism=mechanism, labeller_id=labeller_id)
-        while True:
-            with self._call(timeout_s) as call:
-                page = next(self._label_stubs).ListLabels(request, **call)
-            yield from page.labels
-            if not page.next_page_token:
-                return
-            request.page_token = page.next_page_token
-
-    def delete_labels(
-        self,
-        mechanism: str,
-        *,
-        labeller_id: str = "",
-        ids: Iterable[str] = (),
-        timeout_s: float | None = None,
-    ) -> int:
-        """Erase the labels that match every filter given, and say how many there were."""
-        request = _requests.deletion(mechanism, labeller_id, ids)
-        with self._call(timeout_s) as call:
-            return next(self._label_stubs).DeleteLabels(request, **call).deleted
-
-    def score_allocations(
-        self,
-        mechanism: str,
-        allocations: Iterable[Allocation],
-        *,
-        mechanism_version: str = "",
-        timeout_s: float | None = None,
-    ) -> list[float]:
-        """Scores from 0 to 1. From 0.5 up, an allocation meets the preference."""
-        request = labels_pb2.ScoreAllocationsRequest(
-            mechanism=mechanism, allocations=allocations, mechanism_version=mechanism_version
-        )
-        with self._call(timeout_s) as call:
-            return list(next(self._label_stubs).ScoreAllocations(request, **call).scores)
+        token: str | None = ""
+        while token is not None:
+            labels, token = self._label_page(mechanism, labeller_id, token, timeout_s)
+            yield from labels

@@ -3,23 +3,31 @@
 import itertools
 import json
 import ssl
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypedDict, TypeVar
+from typing import Any, TypedDict
 
 import grpc
 
 from pn_common.errors import InvalidInputError, PreferenceNetError
+from preferencenet.v1.auction_pb2 import RunAuctionRequest
 from preferencenet.v1.auction_pb2_grpc import AuctionServiceStub
 from preferencenet.v1.labels_pb2_grpc import LabelServiceStub
 
 _SAFE_TO_REPEAT = {
-    "AuctionService": ["RunAuction", "BatchRunAuctions", "ListMechanisms", "GetMechanism"],
+    "AuctionService": [
+        "RunAuction",
+        "BatchRunAuctions",
+        "ListMechanisms",
+        "GetMechanism",
+        "GetDelivery",
+        "ReportDelivery",
+    ],
     "LabelService": ["NextQuestions", "SubmitLabels", "ListLabels", "ScoreAllocations"],
 }
-"""Auctions are sent with a seed and labels with an id, so a second attempt changes nothing."""
+"""Auctions carry a seed, and labels and reports an id, so a retry gives the same result."""
 _SERVICE_CONFIG = {
     "loadBalancingConfig": [{"round_robin": {}}],
     "methodConfig": [
@@ -46,17 +54,24 @@ _CHANNEL_OPTIONS = (
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
+    # By default a name is looked up at most every 30 s, and a replaced server is lost until then.
+    ("grpc.dns_min_time_between_resolutions_ms", 1000),
+    # Pings find a dead server, and keep a proxy from closing a quiet connection.
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 10_000),
+    ("grpc.http2.ping_timeout_ms", 10_000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.max_pings_without_data", 0),
     ("grpc.max_receive_message_length", 256 * 2**20),
     ("grpc.enable_http_proxy", 0),
 )
 
-_Channel = TypeVar("_Channel")
-_Auctions = TypeVar("_Auctions")
-_Labels = TypeVar("_Labels")
-
 
 class CallError(PreferenceNetError):
     """A call that failed. `code` is its gRPC status."""
+
+    unanswered: Sequence[RunAuctionRequest] = ()
+    """From `stream_auctions`: the requests that were taken and not answered, with their seeds."""
 
     def __init__(self, code: grpc.StatusCode, message: str) -> None:
         super().__init__(code, message)
@@ -97,7 +112,7 @@ class CallOptions(TypedDict):
     metadata: tuple[tuple[str, str], ...]
 
 
-class Connection(Generic[_Channel, _Auctions, _Labels]):
+class Connection:
     """Channels to one address, used in turn."""
 
     _grpc: Any
@@ -127,9 +142,9 @@ class Connection(Generic[_Channel, _Auctions, _Labels]):
         self.address = address
         self._timeout_s = timeout_s
         self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
-        self._channels: list[_Channel] = [self._open(tls) for _ in range(connections)]
-        self._auction_stubs: Iterator[_Auctions] = self._in_turn(AuctionServiceStub)
-        self._label_stubs: Iterator[_Labels] = self._in_turn(LabelServiceStub)
+        self._channels: list[Any] = [self._open(tls) for _ in range(connections)]
+        self._auction_stubs = self._in_turn(AuctionServiceStub)
+        self._label_stubs = self._in_turn(LabelServiceStub)
 
     def _open(self, tls: Tls | None) -> Any:
         options = list(_CHANNEL_OPTIONS)
@@ -142,11 +157,20 @@ class Connection(Generic[_Channel, _Auctions, _Labels]):
     def _in_turn(self, stub: Any) -> Iterator[Any]:
         return itertools.cycle([stub(channel) for channel in self._channels])
 
+    @property
+    def _auctions(self) -> Any:
+        return next(self._auction_stubs)
+
+    @property
+    def _labels(self) -> Any:
+        return next(self._label_stubs)
+
+    def _deadline(self, timeout_s: float | None) -> float:
+        return self._timeout_s if timeout_s is None else timeout_s
+
     @contextmanager
-    def _call(self, timeout_s: float | None, *, stream: bool = False) -> Iterator[CallOptions]:
+    def _calling(self, timeout_s: float | None) -> Iterator[CallOptions]:
         """A call's options. Inside, a gRPC failure becomes a CallError."""
-        if timeout_s is None and not stream:
-            timeout_s = self._timeout_s
         try:
             yield {"timeout": timeout_s, "metadata": self._metadata}
         except grpc.RpcError as error:

@@ -1,13 +1,13 @@
 """Request messages from plain Python values."""
 
+import reprlib
 import secrets
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from functools import cache
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, Literal, Required, TypedDict, Unpack
 
-from pn_client._connection import CallError
+from pn_client._messages import build
 from pn_common.errors import InvalidInputError, nearest
 from preferencenet.v1 import auction_pb2, labels_pb2
 
@@ -16,22 +16,55 @@ Bids = Mapping[str, Mapping[str, int]]
 Kind = Literal["verdict", "comparison"]
 Said = Literal["fair", "unfair", "a_fairer", "b_fairer"]
 
-_IMPORT_MESSAGE_BYTES = 2**19
+
+class Candidate(TypedDict, total=False):
+    """One bidder's ad in a ranked auction."""
+
+    bidder_id: Required[str]
+    bid_micros: Required[int]
+    """The most that the bidder pays for one event, usually a click."""
+    quality: float | None
+    """The chance of that event in a position of weight 1. The default is 1."""
+    attributes: Mapping[str, str]
+    ad_id: str
+    floor_micros: int
+
+
+class Impressions(TypedDict, total=False):
+    """Showings of one bidder's ad in one position to one segment."""
+
+    bidder_id: Required[str]
+    slot_id: Required[str]
+    """The position."""
+    segment: str
+    attributes: Mapping[str, str]
+    count: int
+    """The default is 1."""
 
 
 class AuctionOptions(TypedDict, total=False):
-    floor_micros: Mapping[str, int]
+    """The fields of `RunAuctionRequest`, which describes each."""
+
     request_id: str
     currency: str
     seed: int | None
     regret_check: Literal["none", "fast", "thorough"]
-    deliver_slot: str
     mechanism_version: str
-    """Pins a version."""
+    dry_run: bool
+    # For the slots format.
+    floor_micros: Mapping[str, int]
+    deliver_slot: str
+    # For the ranked format.
+    candidates: Iterable[Candidate | auction_pb2.Candidate]
+    bid_floor_micros: int
+    positions: int
+    context: Mapping[str, str]
+    segment: str | None
+    explain: bool
 
 
 def auction_request(
-    mechanism: str, bids: Bids, **options: Unpack[AuctionOptions]
+    mechanism: str, bids: Bids | None = None, **options: Unpack[AuctionOptions]
 ) -> auction_pb2.RunAuctionRequest:
     """One auction, for a batch or a stream."""
     if unknown := options.keys() - AuctionOptions.__optional_keys__:
@@ -41,14 +74,42 @@ def auction_request(
     fields: dict[str, Any] = dict(options)
     if check := options.get("regret_check"):
         fields["regret_check"] = _member(auction_pb2.RegretCheck, "regret_check", check)
-    try:
-        prices = [auction_pb2.Bid(bidder_id=id_, price_micros=own) for id_, own in bids.items()]
-        return auction_pb2.RunAuctionRequest(mechanism=mechanism, bids=prices, **fields)
-    except (AttributeError, TypeError, ValueError) as error:
-        raise InvalidInputError(
-            "bids are {bidder_id: {slot: price}}, with prices and floors in whole micros ($1.50 is "
-            f"1_500_000), and a seed is from 0 to 2**64 - 1: {error}"
-        ) from None
+    if bids is not None:
+        if not isinstance(bids, Mapping):
+            raise InvalidInputError(
+                "bids are {bidder_id: {slot: price}}; give a ranked auction's list as candidates="
+            )
+        fields["bids"] = [{"bidder_id": id_, "price_micros": own} for id_, own in bids.items()]
+    if "candidates" in fields:
+        fields["candidates"] = _listed("candidates", fields["candidates"], Candidate)
+    return build(auction_pb2.RunAuctionRequest, mechanism=mechanism, **fields)
+
+
+def delivery_report(
+    mechanism: str, impressions: Iterable[Impressions | auction_pb2.Impressions], report_id: str
+) -> auction_pb2.ReportDeliveryRequest:
+    return build(
+        auction_pb2.ReportDeliveryRequest,
+        mechanism=mechanism,
+        report_id=report_id,
+        impressions=_listed("impressions", impressions, Impressions),
+    )
+
+
+def _listed(name: str, items: Any, kind: Any) -> list[Any]:
+    """The items, each of which has the keys that `kind` requires.
+
+    Protobuf would read a missing bid as a bid of 0.
+    """
+    if isinstance(items, Mapping | str) or not isinstance(items, Iterable):
+        keys = " and ".join(sorted(kind.__required_keys__))
+        raise InvalidInputError(f"{name} must be a list of dicts, each with {keys}")
+    listed = list(items)
+    for key in sorted(kind.__required_keys__):
+        for index, item in enumerate(listed):
+            if isinstance(item, dict) and item.get(key) is None:
+                raise InvalidInputError(f"{name}[{index}] has no {key}: {reprlib.repr(item)}")
+    return listed
 
 
 def _member(enum: Any, argument: str, word: str) -> Any:
@@ -65,11 +126,15 @@ def _members(enum: Any) -> dict[str, int]:
     return {name.removeprefix(prefix).lower(): value for name, value in enum.items()}
 
 
+def new_seed() -> int:
+    return secrets.randbits(64)
+
+
 def seeded(request: auction_pb2.RunAuctionRequest) -> auction_pb2.RunAuctionRequest:
     """The request with a seed, so that a retry gets the same result. The original is unchanged."""
     if request.HasField("seed"):
         return request
-    copy = auction_pb2.RunAuctionRequest(seed=secrets.randbits(64))
+    copy = auction_pb2.RunAuctionRequest(seed=new_seed())
     copy.MergeFrom(request)
     return copy
 
@@ -112,33 +177,3 @@ def deletion(
     # Taken letter by letter, "12" would erase the labels "1" and "2".
     listed = [ids] if isinstance(ids, str) and ids else ids
     return labels_pb2.DeleteLabelsRequest(mechanism=mechanism, labeller_id=labeller_id, ids=listed)
-
-
-@contextmanager
-def import_stream(
-    mechanism: str, labels: Iterable[labels_pb2.Label]
-) -> Iterator[Iterator[labels_pb2.ImportLabelsRequest]]:
-    """The messages of an import. If `labels` raises, so does this, and nothing is stored."""
-    failures: list[Exception] = []
-
-    def messages() -> Iterator[labels_pb2.ImportLabelsRequest]:
-        message, size = labels_pb2.ImportLabelsRequest(mechanism=mechanism), 0
-        try:
-            for label in labels:
-                message.labels.append(label)
-                size += label.ByteSize()
-                if size > _IMPORT_MESSAGE_BYTES:
-                    message.more = True
-                    yield message
-                    message, size = labels_pb2.ImportLabelsRequest(mechanism=mechanism), 0
-        except Exception as failure:  # gRPC would log it and report UNKNOWN in its place.
-            failures.append(failure)
-            message = labels_pb2.ImportLabelsRequest(mechanism=mechanism, more=True)
-        yield message
-
-    try:
-        yield messages()
-    except CallError:
-        if failures:
-            raise failures[0] from None
-        raise

@@ -143,6 +143,23 @@ def mechanisms(client: Any, **options: Any) -> None:
 
 @command.command()
 @click.argument("name")
+@option("--limit", type=click.IntRange(1, 10_000), default=10, help="Bidders to list for a goal.")
+@_JSON
+@_connected
+def delivery(client: Any, **options: Any) -> None:
+    """Show how each delivery goal of a ranked mechanism stands.
+
+    \b
+    Example:
+      pn-client delivery search --limit 20
+    """
+    from pn_client.commands.delivery_standing import show
+
+    show(client, **options)
+
+
+@command.command()
+@click.argument("name")
 @option("--labeller", metavar="ID", help="Who is answering.  [default: your login name]")
 @option("--kind", type=_KIND, default="verdict", help='"Is this fair?" or "Which is fairer?"')
 @option("--count", type=click.IntRange(1, MAX_QUESTIONS), default=20, help="How many questions.")
