@@ -152,7 +152,9 @@ def test_processes_that_start_together_migrate_once(url):
 
 
 def test_migrations_give_the_schema_and_a_newer_one_is_refused(store, url):
-    assert ScriptDirectory(ROOT / "core/pn_core/labels/migrations").get_heads() == [schema.REVISION]
+    assert ScriptDirectory(ROOT / "core/pn_core/labels/migrations").get_heads() == [
+        schema.LABEL_STORE.revision
+    ]
     assert store.ping()
     with sa.create_engine(url, poolclass=sa.NullPool).begin() as connection:
         context = MigrationContext.configure(

@@ -1,7 +1,6 @@
 """A label as it is stored, and the checks that it passes on the way in."""
 
 import enum
-import hashlib
 import json
 import re
 import unicodedata
@@ -99,11 +98,6 @@ class Label(NamedTuple):
         shares = [sorted(filter((0.0).__lt__, unpack_shares(side))) for side in (self.a, self.b)]
         said = self.answer, self.votes, self.opposing_votes, self.attention_check, self.free_text
         return self.labeller_id, self.bidder_basis, shares, said
-
-
-def fingerprint(text: str) -> int:
-    """A one-way hash that fits a signed 64-bit column."""
-    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)
 
 
 def clean_id(field: str, text: str) -> str:

@@ -2,8 +2,17 @@
 
 import sqlalchemy as sa
 
-REVISION = "0001"
-"""The newest migration in `migrations/versions`."""
+from pn_core.database import StoreKind
+
+LABEL_STORE = StoreKind(
+    title="label store",
+    option="labels",
+    version_table="label_store_version",
+    migrations="pn_core.labels:migrations",
+    revision="0001",
+    oldest_readable="0001",
+    lock_wait_s=120,  # Longer than the largest import takes.
+)
 
 metadata = sa.MetaData()
 _Serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")

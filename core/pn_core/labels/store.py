@@ -14,9 +14,9 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from pn_common.errors import InvalidInputError, PreferenceNetError
 from pn_common.tables import quote
-from pn_core.labels.database import Database, StoreUnavailableError
-from pn_core.labels.records import Label, fingerprint
-from pn_core.labels.schema import deletions, handouts, labels
+from pn_core.database import Database, StoreUnavailableError, fingerprint
+from pn_core.labels.records import Label
+from pn_core.labels.schema import LABEL_STORE, deletions, handouts, labels
 
 __all__ = ["Added", "Asked", "IdTakenError", "LabelStore", "StoreUnavailableError"]
 
@@ -63,7 +63,7 @@ class LabelStore:
     """
 
     def __init__(self, url: str, *, create: bool) -> None:
-        self._database = Database(url, create=create)
+        self._database = Database(url, LABEL_STORE, create=create)
         self._trouble = ""
 
     def ping(self) -> bool:

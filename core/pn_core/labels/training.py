@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from pn_common.errors import NotFoundError
 from pn_core.arrays import Bools
+from pn_core.database import fingerprint
 from pn_core.labels.grid import Grid
 from pn_core.labels.label_set import LabelSet
 from pn_core.labels.matching import arrange, mismatch, no_seat
-from pn_core.labels.records import Answer, AttentionCheck, Label, Layout, fingerprint
+from pn_core.labels.records import Answer, AttentionCheck, Label, Layout
 from pn_core.labels.store import LabelStore
 
 FAILED_CHECK = "labeller failed an attention check"

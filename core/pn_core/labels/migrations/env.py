@@ -1,9 +1,5 @@
-"""Alembic's entry point. `Database` runs it inside a transaction that holds the store's lock."""
+"""Alembic's entry point."""
 
-from alembic import context
+from pn_core.database import run_migrations
 
-context.configure(
-    connection=context.config.attributes["connection"],
-    version_table=context.config.attributes["version_table"],
-)
-context.run_migrations()
+run_migrations()
