@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from pn_common.money import MAX_AMOUNT, to_micros
 from pn_common.numerals import Numerals
-from pn_common.tables import Table, fold, quote
+from pn_common.tables import OldTable, fold, quote
 
 HEADERS = {
     "auction": ("auction", "auction_id", "request_id"),
@@ -24,7 +24,7 @@ _CODES = {"€": "EUR", "£": "GBP", "₹": "INR", "US$": "USD"}
 class Amounts:
     """Reads a table's columns of money as micros. They must all be in one currency."""
 
-    def __init__(self, table: Table, columns: Iterable[int | None]) -> None:
+    def __init__(self, table: OldTable, columns: Iterable[int | None]) -> None:
         self._table = table
         self._numerals = Numerals(table, [column for column in columns if column is not None])
         self._unit = ""
@@ -60,18 +60,20 @@ class Amounts:
         raise self._table.error(line, f"{quote(cells[column])} {cause}", column)
 
 
-def spelled_twice(bidders: Iterable[str]) -> str | None:
-    """A complaint if one auction has, say, both `Acme` and `acme`, which would bid against itself.
+def spelling(bidder: str) -> str:
+    """The same for `Acme` and `acme`. Codes with digits can differ by case alone, and are kept."""
+    word = unicodedata.normalize("NFKC", bidder).casefold().rstrip(".")
+    return word if word.replace(" ", "").isalpha() else bidder
 
-    Codes with digits in them can differ by case alone, so only words are compared.
-    """
+
+def spelled_twice(bidders: Iterable[str]) -> str | None:
+    """A complaint if one auction has a bidder in two spellings, which would bid against itself."""
     spellings: dict[str, str] = {}
     for bidder in bidders:
-        word = unicodedata.normalize("NFKC", bidder).casefold().rstrip(".")
-        if word.replace(" ", "").isalpha() and spellings.setdefault(word, bidder) != bidder:
+        if (other := spellings.setdefault(spelling(bidder), bidder)) != bidder:
             return (
-                f"{quote(spellings[word])} and {quote(bidder)} look like one bidder; spell it in "
-                "one way, or rename one of them"
+                f"{quote(other)} and {quote(bidder)} look like one bidder; spell it in one way, "
+                "or rename one of them"
             )
     return None
 

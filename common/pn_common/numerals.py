@@ -2,13 +2,17 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 from functools import cached_property
+from typing import Any
 
+from pn_common.currencies import SIGN
+from pn_common.errors import InvalidInputError
 from pn_common.tables import Table, quote
 
-_CURRENCY = r"[A-Z]{3}|[A-Z]{0,2}\$|[€£¥₹]"
+_MISSING = {"", "-", "\\n", "null", "(null)", "none", "nil", "na", "n/a", "#n/a", "<na>", "no bid"}
+_CURRENCY = rf"[A-Z]{{3}}|{SIGN}"
 _PARTS = re.compile(
     rf"(?P<sign>[-+\u2212]?)(?P<before>{_CURRENCY})? ?(?P<digits>-?[0-9.,][0-9.,' \u2019]{{0,60}}?)"
     rf"(?P<exponent>[eE][-+]?[0-9]{{1,3}})? ?(?P<after>%|{_CURRENCY})?"
@@ -36,52 +40,66 @@ def _split(cell: str) -> tuple[re.Match[str] | None, list[str]]:
     return parts, [mark for mark, form in _WRITTEN_WITH.items() if form.fullmatch(parts["digits"])]
 
 
-class Numerals:
-    """Reads the numbers in some columns of one table.
+def is_missing(cell: str) -> bool:
+    """Whether a cell is empty, or is one of the usual markers for a missing number."""
+    return cell.casefold() in _MISSING
 
-    `1,234` and `1.234` can each be read in two ways. The other numbers in those columns decide.
-    """
 
-    def __init__(self, table: Table, columns: Sequence[int]) -> None:
-        self._table = table
-        self._columns = columns
+class NumberReader:
+    """`1,234` and `1.234` can each be read in two ways. The other numbers of the table decide."""
 
-    def read(self, line: int, cells: list[str], column: int) -> tuple[Decimal, str]:
+    def __init__(self, others: Callable[[], Iterable[str]], separator: str) -> None:
+        self._others = others
+        self._separator = separator
+
+    def parse(self, cell: str) -> tuple[Decimal, str]:
         """A cell's number, and its unit: a currency, `%` or nothing."""
-        cell = cells[column]
         if is_plain(cell):
             return Decimal(cell), ""
         parts, marks = _split(cell)
         if parts is None or not marks or (parts["sign"] and parts["digits"][0] == "-"):
-            raise self._table.error(line, f"{quote(cell)} is not a number", column)
+            raise InvalidInputError(f"{quote(cell)} is not a number")
         digits = parts["digits"]
         mark = self._decimal_mark if len(marks) > 1 and set(digits) & {".", ","} else marks[0]
         if mark is None:
-            raise self._table.error(
-                line,
+            raise InvalidInputError(
                 f"{quote(cell)} may have a decimal mark or a thousands mark; write it with no "
-                "thousands mark, and with other than three decimals",
-                column,
+                "thousands mark, and with other than three decimals"
             )
         plain = re.sub(rf"[^-0-9{mark}]", "", digits).replace(",", ".")
         number = Decimal(plain + (parts["exponent"] or ""))
-        unit = parts["before"] or parts["after"] or ""
+        unit = max(parts["before"] or "", parts["after"] or "", key=len)  # "$5 CAD" is in CAD.
         return (number if parts["sign"] in ("", "+") else -number), unit
 
     @cached_property
     def _decimal_mark(self) -> str | None:
         seen: set[str] = set()
-        unsure = ""
-        for _, cells in self._table.rows():
-            for column in self._columns:
-                cell = cells[column]
-                if is_plain(cell):
-                    seen.update("." if "." in cell else "")
-                elif len(marks := _split(cell)[1]) == 1:
-                    seen.add(marks[0])
-                elif "," in cell:
-                    unsure = ","
+        unsure = False
+        for cell in self._others():
+            if is_plain(cell):
+                seen.update("." if "." in cell else "")
+            elif len(marks := _split(cell)[1]) == 1:
+                seen.add(marks[0])
+            elif "," in cell:
+                unsure = True
         if seen:
             return seen.pop() if len(seen) == 1 else None
         # Spreadsheets that write decimal commas separate their cells with semicolons.
-        return None if unsure or self._table.separator == ";" else "."
+        return None if unsure or self._separator == ";" else "."
+
+
+class Numerals(NumberReader):
+    """Reads the numbers in some columns of a table."""
+
+    def __init__(self, table: Table[Any], columns: Sequence[int]) -> None:
+        super().__init__(
+            lambda: (cells[column] for _, cells in table.rows() for column in columns),
+            table.separator,
+        )
+        self._table = table
+
+    def read(self, line: int, cells: list[str], column: int) -> tuple[Decimal, str]:
+        try:
+            return self.parse(cells[column])
+        except InvalidInputError as error:
+            raise self._table.error(line, error, column) from None

@@ -4,10 +4,11 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from charset_normalizer import from_bytes
 
@@ -23,7 +24,13 @@ _LEFTOVERS = re.compile(r"\x00|\x1b\[[0-9;]{0,20}m")
 _UNIT = re.compile(r"[(\[](?:[A-Z]{3}|[$€£¥%])[)\]]$")
 _NOT_A_LETTER = re.compile(r"[\W_]+")
 _FORMULA = re.compile(r"'*[=+\-@]")
+_NUMBER = re.compile(r"\W?[0-9][0-9.,]*")
+_Columns = TypeVar("_Columns")
 _TOTALS = {"total", "totals", "grandtotal", "sum", "subtotal"}
+
+
+class MissingColumnError(InvalidInputError):
+    """A row lacks a column that is needed, so the header may yet be further down."""
 
 
 def read_text(path: Path) -> str:
@@ -34,6 +41,10 @@ def read_text(path: Path) -> str:
         raise InvalidInputError(f"{path} is larger than 1 GiB; split it")
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise InvalidInputError(f"{path} is a workbook or an archive; save its table as CSV")
+    return decode(content, path)
+
+
+def decode(content: bytes, path: Path) -> str:
     # The first that decodes, not the library's likeliest: that is often wrong about short UTF-8.
     matches = from_bytes(
         content, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False
@@ -41,7 +52,10 @@ def read_text(path: Path) -> str:
     match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
     if match is None:
         raise InvalidInputError(f"{path} is not text; save it as UTF-8")
-    return unicodedata.normalize("NFC", _LEFTOVERS.sub("", str(match)))
+    text = str(match)
+    if "\0" in text or "\x1b" in text:
+        text = _LEFTOVERS.sub("", text)
+    return unicodedata.normalize("NFC", text)
 
 
 def fold(name: str) -> str:
@@ -68,57 +82,89 @@ def unguard_formula(cell: str) -> str:
     return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell
 
 
-class Table:
-    """A table that starts at the first row which `is_header` accepts, whatever its separator.
+def no_header(path: object, cause: object, header: Sequence[str]) -> MissingColumnError:
+    found = ", ".join(map(quote, header[:20])) or "none"
+    return MissingColumnError(f"{path}: {cause}. Its columns are {found}")
 
-    `expected` says in words what the header should hold, for the message when there is none.
+
+class Table(Generic[_Columns]):
+    """A table that starts at the first row which `understand` takes for its header.
+
+    That function gives the table's `columns`, or raises MissingColumnError. If they all go
+    `by_position`, a first row with a number in it is no header but the first row of data.
     """
 
     def __init__(
-        self, path: Path, text: str, is_header: Callable[[list[str]], bool], expected: str
+        self,
+        path: Path,
+        text: str,
+        understand: Callable[[list[str]], _Columns],
+        *,
+        by_position: bool = False,
     ) -> None:
         self.path = path
         # Bytes take a quarter of the memory of a StringIO, and the table is read several times.
         self._content = text.encode()
-        self.separator, self._header_line, self.header = self._find_header(is_header, expected)
+        closest: tuple[list[str], object] = [], "it has no header"
+        for separator, first_line, last_line, cells in self._first_rows():
+            self.separator, self.header_line, self.header = separator, last_line, cells
+            if by_position and any(map(_NUMBER.fullmatch, self.header)):
+                self.header_line = first_line - 1
+                self.header = [f"column {place + 1}" for place in range(len(self.header))]
+            try:
+                self.columns = understand(self.header)
+                return
+            except MissingColumnError as error:
+                closest = max(closest, (self.header, error), key=lambda each: len(each[0]))
+            except InvalidInputError as error:
+                raise self.error(max(self.header_line, 1), error) from None
+        if not self._content.strip():
+            raise MissingColumnError(f"{path} is empty")
+        raise no_header(path, closest[1], closest[0])
 
-    def column(self, *names: str) -> int | None:
-        """The position of the first of these names that the header has."""
-        for name in names:
-            exact = [at for at, cell in enumerate(self.header) if cell == name]
-            found = exact or [at for at, cell in enumerate(self.header) if fold(cell) == fold(name)]
-            if len(found) > 1:
-                raise self.error(self._header_line, f"there are two columns named {quote(name)}")
-            if found:
-                return found[0]
-        return None
-
-    def rows(self, needed: Iterable[int | None] = ()) -> Iterator[tuple[int, list[str]]]:
+    def rows(self, needed: Iterable[int] = ()) -> Iterator[tuple[int, list[str]]]:
         """Line numbers and stripped cells. A row may stop early, but not before `needed` ones."""
-        width = len(self.header)
-        least = max((column + 1 for column in needed if column is not None), default=0)
-        held: tuple[int, list[str]] | None = None
-        for line, cells in self._records():
-            if not any(cells) or cells[:width] == self.header:
-                continue
-            if len(cells) != width:
-                if cells[0].startswith(("#", "```")) and len(cells) < max(least, 2):
-                    continue
-                if len(cells) < least or any(cells[width:]):
-                    raise self.error(
-                        line,
-                        f"it has {len(cells)} cells and the header has {width}; fill in what is "
-                        f"missing, and put quotes around a cell that holds {self.separator!r}",
-                    )
-                cells = (cells + [""] * width)[:width]
+        below_header = islice(self._lines(), self.header_line, None)
+        held = None
+        for row in self.rows_in(below_header, self.header_line + 1, needed):
             if held:
                 yield held
-            held = line, cells
+            held = row
         if held:
-            first, *rest = filter(None, held[1])
-            if fold(first) in _TOTALS and not any(cell[0].islower() for cell in rest):
-                raise self.error(held[0], "the last row looks like a row of totals; remove it")
+            self.refuse_totals(*held)
             yield held
+
+    def rows_in(
+        self, lines: Iterable[str], first_line: int, needed: Iterable[int]
+    ) -> Iterator[tuple[int, list[str]]]:
+        """As `rows`, for any stretch of the file below the header."""
+        width, least = len(self.header), max(needed, default=-1) + 1
+        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True)
+        next_line = first_line
+        try:
+            for record in reader:
+                line, next_line = next_line, first_line + reader.line_num
+                cells = list(map(str.strip, record))
+                if not any(cells) or cells == self.header:
+                    continue
+                if len(cells) != width:
+                    if cells[0].startswith(("#", "```")) and len(cells) < max(least, 2):
+                        continue
+                    if len(cells) < least or any(cells[width:]):
+                        raise self.error(
+                            line,
+                            f"it has {len(cells)} cells and the header has {width}; fill in what "
+                            f"is missing, and put quotes around a cell with {self.separator!r}",
+                        )
+                    cells = (cells + [""] * width)[:width]
+                yield line, cells
+        except csv.Error as error:
+            raise self.error(next_line, f"check its quotes ({error})") from None
+
+    def refuse_totals(self, line: int, last_row: Sequence[str | None]) -> None:
+        first, *rest = [cell for cell in last_row if cell] or [""]
+        if fold(first) in _TOTALS and not any(cell[0].islower() for cell in rest):
+            raise self.error(line, "the last row looks like a row of totals; remove it")
 
     def error(self, line: int, cause: object, column: int | None = None) -> InvalidInputError:
         place = "" if column is None else f", column {quote(self.header[column])}"
@@ -127,34 +173,39 @@ class Table:
     def _lines(self) -> Iterator[str]:
         return io.TextIOWrapper(io.BytesIO(self._content), encoding="utf-8")
 
-    def _records(self) -> Iterator[tuple[int, list[str]]]:
-        below_header = islice(self._lines(), self._header_line, None)
-        reader = csv.reader(
-            below_header, delimiter=self.separator, skipinitialspace=True, strict=True
-        )
-        line = self._header_line + 1
-        try:
-            for cells in reader:
-                yield line, list(map(str.strip, cells))
-                line = self._header_line + reader.line_num + 1
-        except csv.Error as error:
-            raise self.error(line, f"check its quotes ({error})") from None
-
-    def _find_header(
-        self, is_header: Callable[[list[str]], bool], expected: str
-    ) -> tuple[str, int, list[str]]:
-        widest: list[str] = []
+    def _first_rows(self) -> Iterator[tuple[str, int, int, list[str]]]:
+        """The rows that may be the header: a separator, the first and last line, and the cells."""
         for separator in _SEPARATORS:
             reader = csv.reader(self._lines(), delimiter=separator, skipinitialspace=True)
+            line = 1
             with suppress(csv.Error):
-                for cells in islice(reader, _ROWS_ABOVE_HEADER):
-                    names = [_UNIT.sub("", cell.strip()).strip() for cell in cells]
-                    while names and not names[-1]:
-                        names.pop()
-                    if 1 < len(names) <= _MAX_COLUMNS and is_header(names):
-                        return separator, reader.line_num, names
-                    widest = max(widest, names, key=len)
-        if not self._content.strip():
-            raise InvalidInputError(f"{self.path} is empty")
-        found = ", ".join(map(quote, widest[:12])) or "none"
-        raise InvalidInputError(f"{self.path} needs a header with {expected}; it has {found}")
+                for record in islice(reader, _ROWS_ABOVE_HEADER):
+                    cells = list(map(str.strip, record))
+                    if sum(map(bool, cells)) > 1 and len(cells) <= _MAX_COLUMNS:
+                        yield separator, line, reader.line_num, cells
+                    line = reader.line_num + 1
+
+
+class OldTable(Table[list[str]]):
+    """For the readers that do not use `Columns` yet."""
+
+    def __init__(
+        self, path: Path, text: str, is_header: Callable[[list[str]], bool], expected: str
+    ) -> None:
+        def understand(header: list[str]) -> list[str]:
+            if not is_header(names := [_UNIT.sub("", cell).strip() for cell in header]):
+                raise MissingColumnError(f"it needs a header with {expected}")
+            return names
+
+        super().__init__(path, text, understand)
+        self.header = self.columns
+
+    def column(self, *names: str) -> int | None:
+        for name in names:
+            exact = [at for at, cell in enumerate(self.header) if cell == name]
+            found = exact or [at for at, cell in enumerate(self.header) if fold(cell) == fold(name)]
+            if len(found) > 1:
+                raise self.error(self.header_line, f"there are two columns named {quote(name)}")
+            if found:
+                return found[0]
+        return None

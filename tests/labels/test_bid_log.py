@@ -93,7 +93,7 @@ def test_other_numbers_settle_an_ambiguous_one(read, rows, micros):
         (LOG.replace("zeta,men", "zeta,man"), "line 3.*'man' is not one of the spec's slots"),
         (LOG.replace("zeta", ""), "line 3, column 'bidder'"),
         (LOG.replace("zeta", '"zeta'), "line 3: check its quotes"),
-        (LOG.replace("slot", "place"), "needs a header with.*'slot'.*it has 'auction'"),
+        (LOG.replace("slot", "place"), "needs a header with.*'slot'.*are 'auction'"),
         (LOG.replace("floor", "bid"), "two columns named 'bid'"),
         (LOG + "Total,,,1253.875,3.45\n", "line 7.*totals"),
         (LOG.replace("Café", "CAFÉ", 1), "auction '7': 'CAFÉ' and 'Café' look like one bidder"),

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pn_common.bid_tables import HEADERS, Amounts, Names, spelled_twice
 from pn_common.errors import InvalidInputError
-from pn_common.tables import Table, fold, quote, read_text
+from pn_common.tables import OldTable, fold, quote, read_text
 from pn_trainer.traffic.log_columns import LogColumns
 
 LoggedAuction = tuple[dict[str, dict[str, int]], dict[str, int]]
@@ -57,7 +57,7 @@ def read_bid_log(path: Path, columns: LogColumns, slots: Sequence[str]) -> list[
     return list(auctions.values())
 
 
-def _open(path: Path, columns: LogColumns, *, needs_slot: bool) -> tuple[Table, dict[str, int]]:
+def _open(path: Path, columns: LogColumns, *, needs_slot: bool) -> tuple[OldTable, dict[str, int]]:
     """The table, and the position of each column that it has."""
     named: dict[str, str | None] = columns.model_dump()
     headers = {
@@ -72,7 +72,7 @@ def _open(path: Path, columns: LogColumns, *, needs_slot: bool) -> tuple[Table, 
 
     expected = ", ".join(quote(headers[role][0]) for role in required)
     example = 'columns = { bidder = "Advertiser", slot = "Placement" }'
-    table = Table(
+    table = OldTable(
         path,
         read_text(path),
         is_header,

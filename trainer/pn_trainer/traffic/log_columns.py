@@ -1,13 +1,105 @@
 """The `[values.columns]` table of a spec: which column of a bid log holds what."""
 
-from pn_core.settings import Section
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field, StrictInt, StrictStr
+
+from pn_common.bid_columns import BidColumns
+from pn_common.columns import Column
+from pn_common.currencies import Unit
+from pn_common.errors import InvalidInputError
+from pn_common.tables import MissingColumnError, fold
+from pn_core.settings import AnyCase, Section
+
+FILE = "file"
+"""Stands for the file that a row is in, where a key or `ignore` names it."""
+_TIME_NAMES = ("timestamp", "time", "datetime", "event_time", "auction_time", "ts", "time_usec2")
+_DATE_NAMES = ("date", "day", "dt", "ds", "event_date", "auction_date")
+_AD_MANAGER_KEY = ("KeyPart", "TimeUsec2")
+_HINT = 'see values.columns in docs/files.md, as in columns = { bid = "CPM", ignore = ["notes"] }'
+_Column = StrictStr | Annotated[StrictInt, Field(ge=1)]
 
 
 class LogColumns(Section):
-    """The headers of a CSV bid log. Unnamed, `slot` and `floor` are read if the log has them."""
+    """Each is a header, or a position from 1. One that is left out goes by its usual names."""
 
-    auction: str = "auction"
-    bidder: str = "bidder"
-    bid: str = "bid"
-    slot: str | None = None
-    floor: str | None = None
+    auction: _Column | Annotated[tuple[_Column, ...], Field(min_length=1)] = "auction"
+    """Several columns where only together they tell auctions apart."""
+    bidder: _Column = "bidder"
+    bid: _Column = "bid"
+    slot: _Column | None = None
+    floor: _Column | None = None
+    currency: _Column | None = None
+    quality: _Column | None = None
+    segment: _Column | None = None
+    positions: _Column | None = None
+    time: _Column | None = None
+    attributes: dict[str, _Column] = Field(default_factory=dict)
+    context: dict[str, _Column] = Field(default_factory=dict)
+    unit: Annotated[Unit, AnyCase] = "units"
+    """Of the money columns whose header states none."""
+    ignore: tuple[_Column, ...] = ()
+
+    def given(self) -> dict[str, tuple[Column, ...]]:
+        """The columns of each role that does not go by its usual names."""
+        roles = self.model_dump(exclude={"attributes", "context", "unit", "ignore"})
+        return {
+            role: column if isinstance(column, tuple) else (column,)
+            for role, column in roles.items()
+            if column not in (None, role)
+        }
+
+    @property
+    def by_position(self) -> bool:
+        given = self.given()
+        needed = [given.get(role, (role,)) for role in ("auction", "bidder", "bid")]
+        return all(isinstance(each, int) or each == FILE for columns in needed for each in columns)
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What a spec reads from its log. No slots means a ranked auction."""
+
+    columns: LogColumns
+    currency: str
+    slots: Sequence[str] = ()
+    attributes: Sequence[str] = ()
+    context: Sequence[str] = ()
+
+    def understand(self, header: Sequence[str]) -> BidColumns:
+        """The columns of a header. Attributes have the roles `attribute NAME`, `context NAME`."""
+        try:
+            return self._columns(header)
+        except InvalidInputError as error:
+            raise type(error)(f"{error} ({_HINT})") from None
+
+    def keyed_by_file(self, header: Sequence[str]) -> bool:
+        return FILE in self.columns.given().get("auction", ()) and FILE not in header
+
+    def _columns(self, header: Sequence[str]) -> BidColumns:
+        named, given = self.columns, self.columns.given()
+        if self.keyed_by_file(header):
+            given["auction"] = tuple(column for column in given["auction"] if column != FILE)
+        if {*map(fold, _AD_MANAGER_KEY)} <= {*map(fold, header)}:
+            given = {"auction": _AD_MANAGER_KEY, "time": _AD_MANAGER_KEY[1:]} | given
+        for name in self.attributes:
+            if name != "bidder":
+                given[f"attribute {name}"] = (named.attributes.get(name, name),)
+        given |= {f"context {name}": (named.context.get(name, name),) for name in self.context}
+        found = BidColumns(header, given, named.ignore, self.currency, named.unit)
+        if "auction" not in given:
+            found.required("auction")
+        found.required("bidder")
+        bid = found.required("bid")
+        if self.slots and found.usual("slot") is None and len(self.slots) > 1:
+            raise MissingColumnError("it has no column for 'slot'")
+        for role in () if self.slots else ("quality", "segment", "positions"):
+            found.usual(role)
+        found.find("time", *_TIME_NAMES)
+        found.find("date", *_DATE_NAMES)
+        found.settle_money([bid], self.slots)
+        for role in (role for role, column in named if column == role):
+            found.require(role, role)
+        return found

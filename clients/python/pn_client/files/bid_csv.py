@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pn_common.bid_tables import HEADERS, Amounts, Names, spelled_twice
 from pn_common.errors import InvalidInputError
-from pn_common.tables import Table, fold, quote
+from pn_common.tables import OldTable, fold, quote
 from preferencenet.v1.auction_pb2 import Bid, Mechanism, RunAuctionRequest
 
 _EXPECTED = "bidder, slot and bid, or with bidder and a column for each slot"
@@ -23,13 +23,15 @@ def read_bid_table(path: Path, text: str, mechanism: Mechanism) -> list[RunAucti
         one_row_a_bid = "bid" in roles and ("slot" in roles or len(mechanism.slots) == 1)
         return "bidder" in roles and (one_row_a_bid or any(map(slots.find, cells)))
 
-    table = Table(path, text, is_header, f"{_EXPECTED} ({', '.join(map(quote, mechanism.slots))})")
+    table = OldTable(
+        path, text, is_header, f"{_EXPECTED} ({', '.join(map(quote, mechanism.slots))})"
+    )
     at = {role: table.column(*names) for role, names in HEADERS.items()}
     slot_at = _slot_columns(table, slots, mechanism) if at["bid"] is None else {}
     price_places = [*slot_at.values(), at["bid"]]
     amounts = Amounts(table, [*price_places, at["floor"]])
     auctions: dict[str, _Auction] = {}
-    for line, cells in table.rows([*at.values(), *price_places]):
+    for line, cells in table.rows(p for p in [*at.values(), *price_places] if p is not None):
         named = {role: cells[place] for role, place in at.items() if place is not None}
         key = named.get("auction", "")
         if key not in auctions:
@@ -54,7 +56,7 @@ def read_bid_table(path: Path, text: str, mechanism: Mechanism) -> list[RunAucti
     return requests
 
 
-def _slot_columns(table: Table, slots: Names, mechanism: Mechanism) -> dict[str, int]:
+def _slot_columns(table: OldTable, slots: Names, mechanism: Mechanism) -> dict[str, int]:
     found: dict[str, int] = {}
     for place, name in enumerate(table.header):
         if (slot := slots.find(name)) and found.setdefault(slot, place) != place:

@@ -15,7 +15,7 @@ from pn_client.files.label_shares import ShareReader
 from pn_common.errors import InvalidInputError
 from pn_common.labels import bad_id
 from pn_common.numerals import Numerals
-from pn_common.tables import Table, fold, quote, read_text, unguard_formula
+from pn_common.tables import OldTable, fold, quote, read_text, unguard_formula
 from preferencenet.v1 import labels_pb2 as pb
 from preferencenet.v1.auction_pb2 import Mechanism
 
@@ -73,7 +73,7 @@ class LabelFile:
         expected = (
             "a_<bidder>_<slot> columns, and answer or vote counts such as votes_a and votes_b"
         )
-        self._table = table = Table(path, read_text(path), _is_header, expected)
+        self._table = table = OldTable(path, read_text(path), _is_header, expected)
         layout = Layout(tuple(mechanism.slots), tuple(mechanism.bidder_ids))
         self._shares = ShareReader(table, layout, mechanism.seats, basis)
         texts = {field: table.column(*names) for field, names in _TEXT_HEADERS.items()}

@@ -10,7 +10,7 @@ from pn_client.files.label_columns import NO_BID, SHARE_HEADER, Layout, ShareCol
 from pn_common.errors import InvalidInputError
 from pn_common.labels import NOT_ELIGIBLE, misfit, split_cells
 from pn_common.numerals import Numerals, is_plain
-from pn_common.tables import Table, fold, quote
+from pn_common.tables import OldTable, fold, quote
 from preferencenet.v1 import labels_pb2 as pb
 
 _SAMPLE_ROWS = 1000
@@ -20,7 +20,7 @@ _BASIS_NAMES = ("slot", "bidder")
 
 
 class ShareReader:
-    def __init__(self, table: Table, layout: Layout, seats: int, basis: str | None) -> None:
+    def __init__(self, table: OldTable, layout: Layout, seats: int, basis: str | None) -> None:
         self._table = table
         self._seats = seats
         self._given_basis = None if basis is None else _BASES[basis]

@@ -1,0 +1,96 @@
+"""The columns that bid logs and bid files share, and the rule that money is never guessed."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from pn_common.bid_tables import Names
+from pn_common.columns import Column, Columns
+from pn_common.currencies import MoneyHeader, check_currency
+from pn_common.errors import InvalidInputError
+from pn_common.tables import fold, quote
+
+USUAL_NAMES = {
+    "auction": ("auction", "auction_id", "request_id", "bid_request_id", "query_id"),
+    "bidder": (
+        *("bidder", "bidder_id", "bidder_code", "bidder_name", "bid_bidder"),
+        *("advertiser", "advertiser_id", "buyer", "buyer_id"),
+    ),
+    "slot": ("slot", "slot_id", "ad_unit_code", "ad_unit_id", "ad_unit", "placement"),
+    "bid": ("bid", "bid_price", "bid_amount", "bid_cpm", "cpm", "max_cpc", "cpc_bid"),
+    "floor": (
+        *("floor", "floor_price", "bid_floor", "price_floor", "floor_cpm"),
+        *("reserve", "reserve_price", "bid_seller_reserve_price"),
+    ),
+    "quality": ("quality", "pctr", "predicted_ctr"),
+    "segment": ("segment", "audience_segment"),
+    "positions": ("positions",),
+}
+"""The headers that each role is known by, in order of preference."""
+ROUNDED_ID = r"^[0-9](?:[.,][0-9]+[eE]\+?|[eE]\+)[0-9]{2}$"
+ROUNDED_ID_CAUSE = (
+    "a spreadsheet has rounded this id, so different ids now look alike; export the file again "
+    "with the ids as text"
+)
+_FLOOR_LIKE = re.compile(r"floor|(?<!p)reserve(?!d)|min(?:imum)?(?:bid|price|cpm|cpc)(?!towin)")
+_CURRENCY_OF_BIDS = re.compile(
+    r"(?:bid|price|cpm|floor|bidfloor|reserve)?(?:currency|curr?|ccy)(?:code)?"
+)
+
+
+class BidColumns(Columns):
+    """`unit` is that of money whose header states none."""
+
+    def __init__(
+        self,
+        header: Sequence[str],
+        given: Mapping[str, Sequence[Column]],
+        ignore: Iterable[Column],
+        currency: str,
+        unit: str,
+    ) -> None:
+        self.money = [MoneyHeader.of(title[:600]) for title in header]
+        super().__init__(header, given, ignore, [money.name for money in self.money])
+        self.currency, self._unit = currency, unit
+        self.slot_floors: dict[str, int] = {}
+
+    def usual(self, role: str) -> int | None:
+        return self.find(role, *USUAL_NAMES[role])
+
+    def required(self, role: str) -> int:
+        return self.require(role, *USUAL_NAMES[role])
+
+    def unit_at(self, place: int) -> str:
+        return self.money[place].unit or self._unit
+
+    def settle_money(self, prices: Iterable[int], slots: Sequence[str]) -> None:
+        """Find the floors and currencies, once every other role has its column."""
+        floor = self.usual("floor")
+        self._find_slot_floors(Names(slots))
+        free = {place: fold(self.header[place]) for place in self.free()}
+        if "currency" not in self.places:
+            # Beside `currency`, one such as Prebid's `originalCurrency` is about other amounts.
+            self.places["currency"] = [
+                place for place, name in free.items() if _CURRENCY_OF_BIDS.fullmatch(name)
+            ] or [place for place, name in free.items() if "currency" in name and len(name) < 60]
+        for place in self.free():
+            if _FLOOR_LIKE.search(free[place]):
+                raise InvalidInputError(
+                    f"the column {quote(self.header[place])} looks like a floor; map it as the "
+                    "floor, or ignore it"
+                )
+        for place in [*prices, *self.slot_floors.values(), *[floor] * (floor is not None)]:
+            assert place is not None
+            try:
+                check_currency(self.money[place].currency, self.currency)
+            except InvalidInputError as error:
+                raise InvalidInputError(f"column {quote(self.header[place])}: {error}") from None
+
+    def _find_slot_floors(self, slots: Names) -> None:
+        """Columns such as `floor_top` or `Top floor`."""
+        for place in self.free():
+            name = self.money[place].name
+            for word in map(fold, USUAL_NAMES["floor"]):
+                rest = name.removeprefix(word) if name.startswith(word) else name.removesuffix(word)
+                if rest != name and (slot := slots.find(rest)) and slot not in self.slot_floors:
+                    self.slot_floors[slot] = place
+                    self.places[f"floor of {slot}"] = [place]

@@ -1,0 +1,71 @@
+"""The currency and the unit that a header or a cell states for an amount of money."""
+
+import re
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Literal
+
+from pn_common.errors import InvalidInputError
+from pn_common.money import MAX_MICROS, MICROS_PER_UNIT
+from pn_common.tables import fold, quote
+
+Unit = Literal["units", "cents", "micros"]
+MICROS_IN: dict[str, int] = {"units": MICROS_PER_UNIT, "cents": 10_000, "micros": 1}
+
+_SIGNS = {
+    "$": "USD CAD AUD NZD SGD HKD TWD MXN ARS CLP COP",
+    "¥": "JPY CNY",
+    **{"€": "EUR", "£": "GBP", "₹": "INR", "₩": "KRW", "₽": "RUB", "₺": "TRY", "R$": "BRL"},
+    **{"US$": "USD", "C$": "CAD", "CA$": "CAD", "A$": "AUD", "AU$": "AUD", "NZ$": "NZD"},
+    **{"HK$": "HKD", "S$": "SGD", "MX$": "MXN", "NT$": "TWD"},
+}
+"""The currencies that each sign can stand for."""
+_CODES = " ".join(_SIGNS.values()).replace(" ", "|") + (
+    "|CHF|SEK|NOK|DKK|PLN|CZK|HUF|RON|UAH|ILS|AED|SAR|EGP|ZAR|NGN|KES|IDR|MYR|THB|VND|PHP|PKR"
+)
+"""The codes that count in any case, as in `bid_eur`. Any other needs capitals and brackets."""
+SIGN = r"[A-Z]{0,2}\$|[€£¥₹₩₽₺]"
+_CURRENCY = re.compile(
+    rf"(?<![A-Za-z])(?i:{_CODES})(?![a-z])|(?<=[a-z])(?=[A-Z])(?i:{_CODES})(?![a-z])"
+    rf"|(?<=[(\[])(?!CP[MCAV])[A-Z]{{3}}(?=[)\]])|{SIGN}"
+)
+_UNIT = re.compile(r"(?i)micros?(?![a-z])|(?<!per)(?<!re)cents?(?![a-z])")
+_FILLER = re.compile(r"(?i)(?<![a-z])in(?![a-z])|[(\[]\W*CP[MCAV]\W*[)\]]")
+
+
+@dataclass(frozen=True)
+class MoneyHeader:
+    """`Bid (EUR cents)` is the name "bid", with a currency and a unit."""
+
+    name: str
+    currency: str
+    unit: str
+
+    @classmethod
+    def of(cls, title: str) -> "MoneyHeader":
+        currency, unit = _CURRENCY.search(title), _UNIT.search(title)
+        name = _FILLER.sub("", _UNIT.sub("", _CURRENCY.sub("", title)))
+        return cls(
+            fold(name),
+            currency[0] if currency else "",
+            unit[0].lower().removesuffix("s") + "s" if unit else "",
+        )
+
+
+def check_currency(stated: str, currency: str) -> None:
+    """Refuse a code or sign that cannot stand for the mechanism's currency."""
+    if stated and currency not in _SIGNS.get(stated, stated.upper()).split():
+        raise InvalidInputError(
+            f"it is in {quote(stated)}, and the mechanism is in {currency}; convert the amounts, "
+            "or use a mechanism in that currency"
+        )
+
+
+def amount_in_micros(number: Decimal, stated: str, currency: str, unit: str) -> int:
+    """A cell's number in micros. `stated` is the code or sign that stands beside it."""
+    if stated == "%":
+        raise InvalidInputError("it is a percentage, not an amount of money")
+    check_currency(stated, currency)
+    if abs(micros := number * MICROS_IN[unit]) > MAX_MICROS:
+        raise InvalidInputError(f"it is above the largest amount, {MAX_MICROS:,} micros")
+    return round(micros)

@@ -1,0 +1,198 @@
+"""The files of a bid log, read with Polars a batch at a time, so that any size fits in memory."""
+
+import bz2
+import codecs
+import glob
+import gzip
+import io
+import lzma
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import fastexcel
+import polars as pl
+import zstandard
+
+from pn_common.bid_columns import BidColumns
+from pn_common.errors import InvalidInputError, NotFoundError
+from pn_common.tables import MissingColumnError, Table, decode, no_header, quote
+from pn_trainer.traffic.log_columns import Wanted
+
+_BLOCK_CHARACTERS = 2**23
+_LONGEST_LINE = 2**20
+_BATCH_ROWS = 500_000
+_UNPACKERS: dict[bytes, Callable[..., Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"\x28\xb5\x2f\xfd": zstandard.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+_TABLES = {".csv", ".tsv", ".parquet", ".pq", ".jsonl", ".ndjson", ".xlsx", ".xls", ".ods"}
+_PACKED = {".gz", ".zst", ".bz2", ".xz"}
+READ_ERRORS = (
+    *(pl.exceptions.PolarsError, pl.exceptions.PanicException, fastexcel.FastExcelError),
+    *(EOFError, UnicodeError, gzip.BadGzipFile, zlib.error, lzma.LZMAError, zstandard.ZstdError),
+)
+"""What the libraries raise for a damaged file."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some rows of a file. Each column is named by its place, and `line` numbers the rows."""
+
+    source: str
+    columns: BidColumns
+    rows: pl.LazyFrame
+    separator: str = ","
+    numbered_by: str = "line"
+
+
+def log_files(path: Path) -> list[Path]:
+    """The files that a path names: itself, the tables in and below a folder, or a glob's."""
+    if path.is_file():
+        return [path]
+    if path.is_dir():
+        found = [file for file in path.rglob("*") if _is_table(file.relative_to(path))]
+    else:
+        # The part that exists is no pattern, even if a folder has brackets in its name.
+        root = next(parent for parent in path.absolute().parents if parent.is_dir())
+        pattern = str(path.absolute().relative_to(root))
+        found = [root / name for name in glob.glob(pattern, root_dir=root, recursive=True)]  # noqa: PTH207
+    if not (files := sorted(file for file in found if file.is_file())):
+        raise NotFoundError(f"there is no bid log at {path}; give a file, a folder or a glob")
+    return files
+
+
+def _is_table(name: Path) -> bool:
+    """Leaves out the lock files and markers that Excel and Spark put beside their tables."""
+    hidden = any(part.startswith((".", "_", "~$")) for part in name.parts)
+    return not hidden and name.suffix.lower() in _TABLES | _PACKED
+
+
+def read_batches(file: Path, wanted: Wanted, notes: list[str]) -> Iterator[Batch]:
+    """The kind of file is told by its first bytes, since exports are often misnamed."""
+    with file.open("rb") as opened:
+        start = opened.read(8)
+    if start.startswith(b"PAR1"):
+        return _parquet(file, wanted)
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        return _workbook(file, wanted, notes)
+    unpack = next((each for magic, each in _UNPACKERS.items() if start.startswith(magic)), open)
+    blocks = _blocks(file, unpack)
+    first = next(blocks, "")
+    if first.lstrip().startswith("{"):
+        return _json_lines(file, chain([first], blocks), wanted)
+    return _delimited(file, first, blocks, wanted)
+
+
+def _by_place(
+    file: Path, rows: pl.LazyFrame, wanted: Wanted, first: int, numbered_by: str = "line"
+) -> Batch:
+    header = rows.collect_schema().names()
+    try:
+        columns = wanted.understand(header)
+    except InvalidInputError as error:
+        raise no_header(file, error, header) from None
+    rows = rows.select(pl.nth(place).alias(str(place)) for place in range(len(header)))
+    return Batch(str(file), columns, rows.with_row_index("line", first), ",", numbered_by)
+
+
+def _parquet(file: Path, wanted: Wanted) -> Iterator[Batch]:
+    # Folders such as date=2026-03-01 give columns, as Spark and Hive mean them to.
+    rows = pl.scan_parquet(file, glob=False, hive_partitioning=True)
+    for start in range(0, rows.select(pl.len()).collect().item(), _BATCH_ROWS):
+        yield _by_place(file, rows.slice(start, _BATCH_ROWS), wanted, start + 1, "row")
+
+
+def _workbook(file: Path, wanted: Wanted, notes: list[str]) -> Iterator[Batch]:
+    """Every sheet that has the log's columns. Each cell is read as the text that a CSV holds."""
+    book = fastexcel.read_excel(file.read_bytes())
+    refusals = []
+    for name in book.sheet_names:
+        cells = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_polars()
+        sheet = Path(f"{file}[{name}]")
+        try:
+            yield from _delimited(sheet, cells.write_csv(include_header=False), iter(()), wanted)
+        except MissingColumnError as error:
+            refusals.append(error)
+            notes.append(f"Skipped the sheet {quote(name)}, which lacks the log's columns.")
+    if refusals and len(refusals) == len(book.sheet_names):
+        raise refusals[0]
+
+
+def _blocks(file: Path, unpack: Callable[..., Any]) -> Iterator[str]:
+    """The text in stretches of whole rows, each line ended by a line feed."""
+    with unpack(file, "rb") as packed:
+        wide = packed.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    # Latin-1 passes the bytes through, and `decode` then tells UTF-8 from Windows-1252.
+    with unpack(file, "rt", encoding="utf-16" if wide else "latin-1") as text:
+        while block := text.read(_BLOCK_CHARACTERS):
+            parts, room = [block, text.readline(_LONGEST_LINE)], _LONGEST_LINE
+            quotes = sum(part.count('"') for part in parts)
+            while quotes % 2 and room > 0 and (line := text.readline(_LONGEST_LINE)):
+                parts.append(line)
+                quotes, room = quotes + line.count('"'), room - len(line)
+            if len(parts[-1]) == _LONGEST_LINE:
+                raise InvalidInputError(f"{file} has a line of over {_LONGEST_LINE:,} characters")
+            block = "".join(parts).removesuffix("\n") + "\n"
+            yield decode(block.encode("utf-8" if wide else "latin-1"), file)
+
+
+def _json_lines(file: Path, blocks: Iterator[str], wanted: Wanted) -> Iterator[Batch]:
+    line, keys = 1, {}
+    for block in blocks:
+        content = block.encode()
+        keys |= dict(pl.scan_ndjson(content, infer_schema_length=None).collect_schema())
+        # As text, a long id keeps every digit, and "1.20" may stand beside 1.2.
+        rows = pl.read_ndjson(content, schema=dict.fromkeys(keys, pl.String))
+        yield _by_place(file, rows.lazy(), wanted, line, "row")
+        line += rows.height
+
+
+def _delimited(file: Path, first: str, blocks: Iterator[str], wanted: Wanted) -> Iterator[Batch]:
+    table = Table(file, first, wanted.understand, by_position=wanted.columns.by_position)
+    *above, body = first.split("\n", table.header_line)
+    line, rows = table.header_line + 1, pl.DataFrame()
+    for block in filter(None, chain([body], blocks)):
+        repeats_header = above and above[-1] in block
+        regular = None if repeats_header else _regular_rows(table, block, line)
+        rows = _irregular_rows(table, block, line) if regular is None else regular
+        yield Batch(str(file), table.columns, rows.lazy(), table.separator)
+        line += block.count("\n")
+    if rows.height:
+        last_line, *cells = rows.row(-1)
+        table.refuse_totals(last_line, cells)
+
+
+def _schema(table: Table[BidColumns]) -> dict[str, type[pl.String]]:
+    return {str(place): pl.String for place in range(len(table.header))}
+
+
+def _regular_rows(table: Table[BidColumns], block: str, line: int) -> pl.DataFrame | None:
+    """The block's rows if each line is one full row. Polars would pad a short one unnoticed."""
+    gap = table.separator
+    if f'{gap} "' in block:
+        return None
+    try:
+        rows = pl.read_csv(block.encode(), has_header=False, separator=gap, schema=_schema(table))
+    except pl.exceptions.PolarsError:
+        return None
+    gaps = rows.height * (rows.width - 1)
+    if '"' in block:
+        gaps += sum(rows.select(pl.all().str.count_matches(gap, literal=True).sum()).row(0))
+    regular = (rows.height, gaps) == (block.count("\n"), block.count(gap))
+    return rows.with_row_index("line", line) if regular else None
+
+
+def _irregular_rows(table: Table[BidColumns], block: str, line: int) -> pl.DataFrame:
+    """By the reader of bid files, which takes what people type and names the line of a fault."""
+    rows = table.rows_in(io.StringIO(block), line, table.columns.used)
+    schema = {"line": pl.UInt32, **_schema(table)}
+    parts = [pl.DataFrame(schema=schema)]
+    while some := [(line, *cells) for line, cells in islice(rows, 20_000)]:
+        parts.append(pl.DataFrame(some, schema=schema, orient="row"))
+    return pl.concat(parts)
