@@ -31,6 +31,8 @@ class Router:
     ) -> None:
         """One of our services. `checks` are by the name of the method."""
         for method in service.methods:
+            if not hasattr(servicer, method.name):
+                continue  # Another servicer of the same service has it.
             own = [checks[method.name]] if method.name in checks else []
             token = [_token_check(self._tokens, method.name)] if self._tokens else []
             self._add(method, servicer, token + own, self._tally)
