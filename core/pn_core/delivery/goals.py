@@ -2,18 +2,20 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from pn_core.records import MAX_ID_LENGTH
 from pn_core.settings import AnyCase, Id, Section, Share, distinct, lowered, require
 
 BIDDER = "bidder"
 """Stands for the bidder's id wherever a goal names an attribute."""
 MAX_GOALS = 16
+_MAX_FOLDED = 10_000
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _LONGEST_WINDOW_S = 366 * 86_400
 
@@ -40,6 +42,24 @@ def _seconds(duration: str) -> int:
     if not found:
         raise ValueError('give a whole number and s, m, h, d or w, such as "7d" or "12h"')
     return int(found[1]) * _SECONDS[found[2]]
+
+
+class _Folded(dict[str, str]):
+    """Values without regard to letter case. Looking one up is faster than folding it again."""
+
+    def __missing__(self, value: str) -> str:
+        folded = value.strip().casefold()[:MAX_ID_LENGTH]
+        if len(self) < _MAX_FOLDED and len(value) <= MAX_ID_LENGTH:
+            self[value] = folded
+        return folded
+
+
+_fold = _Folded().__getitem__
+
+
+def comparable(key: str, values: Iterable[str]) -> Iterable[str]:
+    """Values as goals compare them. As in the auction, only a bidder's id has to be exact."""
+    return values if key == BIDDER else map(_fold, values)
 
 
 @dataclass(frozen=True)
@@ -75,7 +95,8 @@ class _Goal(Section):
         return " and ".join(f"{key} {' or '.join(each)}" for key, each in self.where.items())
 
     def _scope(self, per: str | None) -> Scope:
-        return Scope(tuple((key, frozenset(self.where[key])) for key in sorted(self.where)), per)
+        keys = sorted(self.where)
+        return Scope(tuple((key, frozenset(comparable(key, self.where[key]))) for key in keys), per)
 
     def _among(self, target: str) -> str:
         return f"with {self.covers}, {target}" if self.where else target

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -11,7 +11,8 @@ import zstandard
 
 from pn_core.arrays import Floats, Ints
 
-EXPOSURE, APPEARANCES = 0, 1
+EXPOSURE, APPEARANCES, PUSHES = KINDS = range(3)
+"""What is counted. PUSHES sums, over a member's appearances, how hard it was being steered."""
 PAGE_MEMBERS = 1000
 """Work on one page holds Python's global lock for well under a millisecond."""
 
@@ -26,15 +27,16 @@ class Page(NamedTuple):
     members: list[str]
     """Without repeats."""
     counts: Floats
-    """[members, EXPOSURE and APPEARANCES, segments and then unknown]"""
+    """[members, KINDS, segments and then unknown]"""
 
 
-def make_way() -> None:
-    """Between pages, a background thread lets the thread that serves auctions run."""
-    time.sleep(0)
+def make_way(page: Page) -> None:
+    """After a large page, a background thread lets the thread that serves auctions run."""
+    if len(page.members) > PAGE_MEMBERS // 2:
+        time.sleep(0.0003)
 
 
-def numbered(names: Sequence[str], numbers: dict[str, int]) -> Ints:
+def numbered(names: Iterable[str], numbers: dict[str, int]) -> Ints:
     """The number of each name. Those that `numbers` lacks are added to it with the next ones."""
     number = numbers.setdefault
     return np.array([number(name, len(numbers)) for name in names], dtype=np.intp)
@@ -58,7 +60,7 @@ def merged(pages: Iterable[Page]) -> list[Page]:
         rows = numbered(page.members, numbers[key])
         sums[key] = grown(sums.get(key, page.counts[:0]), len(numbers[key]))
         sums[key][rows] += page.counts
-        make_way()
+        make_way(page)
     whole = []
     for key, members in numbers.items():
         names, counts = list(members), sums[key][: len(members)]
@@ -76,13 +78,14 @@ def packed(pages: Iterable[Page]) -> bytes:
     parts = []
     for page in pages:
         parts.append(msgspec.msgpack.encode([*page[:-1], page.counts.astype("<f8").tobytes()]))
-        make_way()
+        make_way(page)
     return zstandard.compress(msgspec.msgpack.encode(parts), 1)
 
 
 def unpacked(content: bytes) -> Iterator[Page]:
     for part in msgspec.msgpack.decode(zstandard.decompress(content), type=list[memoryview]):
         period, scope, segments, members, counts = msgspec.msgpack.decode(part, type=_Stored)
-        shape = (len(members), 2, len(segments) + 1)
-        yield Page(period, scope, segments, members, np.frombuffer(counts, "<f8").reshape(shape))
-        make_way()
+        shape = (len(members), len(KINDS), len(segments) + 1)
+        page = Page(period, scope, segments, members, np.frombuffer(counts, "<f8").reshape(shape))
+        yield page
+        make_way(page)

@@ -16,9 +16,11 @@ class GoalState(StrEnum):
 class Tuning(Record):
     """How hard to steer. `control.py` says how these are used."""
 
-    cap_micros: float
-    """The push at a goal's limit, in micros of score. No goal adds more to a score than this."""
-    width: float
+    unit_micros: float
+    """The unit of a push: the mean score of a winner, weighted by exposure."""
+    gain: float = 0.25
+    """The push at a goal's limit, for a member that has needed none so far."""
+    width: float = 0.7
     """Steering starts this far inside a limit, divided by the square root of the exposure."""
 
 

@@ -1,0 +1,88 @@
+"""One worker's view of a mechanism's delivery: its ledger, and each version's steering by it."""
+
+from collections.abc import Iterable, Iterator
+from itertools import repeat
+
+import numpy as np
+
+from pn_core.delivery.ledger import TOTALS, Layout, Ledger
+from pn_core.delivery.pages import APPEARANCES, EXPOSURE, PUSHES, Page
+from pn_core.delivery.plan import DeliveryPlan
+from pn_core.delivery.steerer import Score
+from pn_core.delivery.steering import Steering
+from pn_core.delivery.tally import Tally
+
+FOLD_AUCTIONS = 100
+"""A worker enters its own awards after so many auctions, or sooner when traffic is light."""
+_SWEEP_ROWS = 400
+"""Scoring so many takes about a millisecond."""
+
+
+class Account:
+    """It is for one thread, and no step takes much over a millisecond. The audit runs it too."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.ledger = Ledger(layout)
+        self.tally = Tally(layout)
+        self.steerings: dict[str, Steering] = {}
+        """By version."""
+
+    def attach(self, version: str, plan: DeliveryPlan, score: Score | None) -> Steering:
+        """A sweep gives it its first pushes."""
+        self.steerings[version] = Steering(plan, self.ledger, score)
+        return self.steerings[version]
+
+    def replace(self, ledger: Ledger) -> None:
+        """The old pushes stay in use until a sweep has brought them up to date."""
+        old, self.ledger = self.ledger, ledger
+        for steering in self.steerings.values():
+            for steerer in steering.steerers:
+                scope = steerer.scope.key
+                steerer.forget(list(old.books[scope].rows.keys() - ledger.books[scope].rows.keys()))
+                steerer.read_from(ledger)
+
+    def fold(self, now: float, served_by: Steering) -> list[Page]:
+        """Enters the tally in the ledger, and gives it as pages for the other workers."""
+        pages = self.tally.drain(self.layout.period_at(now))
+        for page in pages:
+            for steerer in served_by.of_scope(page.scope):
+                strengths = np.fromiter(map(steerer.strengths.get, page.members, repeat(0)), float)
+                pushes = page.counts[:, PUSHES]
+                np.maximum(pushes, page.counts[:, APPEARANCES] * strengths[:, None], out=pushes)
+        self.note_update(pages)
+        for page in pages:
+            self.enter(page)
+        return pages
+
+    def note_update(self, pages: Iterable[Page]) -> None:
+        """Learns from pages that arrive together how far this copy lags behind what is delivered."""
+        size = sum(float(page.counts[:, EXPOSURE].sum()) for page in pages if page.scope == TOTALS)
+        # It follows the largest updates, and forgets one when three times as much has followed it.
+        self.ledger.unseen = max(size, self.ledger.unseen - size / 3)
+
+    def enter(self, page: Page) -> None:
+        rows = self.ledger.add(page)
+        for steering in self.steerings.values():
+            for steerer in steering.of_scope(page.scope):
+                steerer.refresh(rows)
+
+    def sweep(self) -> Iterator[None]:
+        """Goes over every member, a few at each step, and drops those that have left the window.
+
+        The window and the audience move on even for a member that has had nothing added.
+        """
+        ledger = self.ledger
+        for scope, book in ledger.books.items():
+            for start in range(0, len(book.names) or 1, _SWEEP_ROWS):
+                if self.ledger is not ledger:
+                    return
+                rows = np.arange(start, min(start + _SWEEP_ROWS, len(book.names)))
+                released = book.release_empty(rows)
+                rows = rows[book.counts[rows].any(axis=(1, 2))]
+                for steering in self.steerings.values():
+                    for steerer in steering.of_scope(scope):
+                        steerer.forget(released)
+                        steerer.refresh(rows)
+                        steerer.rescore(rows)
+                yield

@@ -1,0 +1,66 @@
+"""Steering one version of a mechanism to all of its goals."""
+
+from collections.abc import Callable
+from itertools import repeat
+from operator import add
+
+from pn_core.arrays import Ints
+from pn_core.delivery.by_bidder import LearnedByBidder, Parity
+from pn_core.delivery.by_group import GroupShare, LearnedByGroup
+from pn_core.delivery.goals import BIDDER, Goal, ParityGoal, ShareGoal
+from pn_core.delivery.ledger import Ledger
+from pn_core.delivery.plan import DeliveryPlan, GoalState
+from pn_core.delivery.standing import GoalStanding
+from pn_core.delivery.steerer import Score, Steerer
+from pn_core.delivery.tally import Columns, members_of
+
+
+class Steering:
+    def __init__(self, plan: DeliveryPlan, ledger: Ledger, score: Score | None = None) -> None:
+        self.plan = plan
+        self.steerers = [_steerer(goal, plan, ledger, score) for goal in plan.goals]
+
+    def of_scope(self, key: str) -> list[Steerer]:
+        return [steerer for steerer in self.steerers if steerer.scope.key == key]
+
+    def adjustments(self, columns: Columns, segment: int) -> list[int]:
+        """The micros to add to each candidate's score, or [] for none. No bid enters into it."""
+        total: list[int] = []
+        for steerer in self.steerers:
+            if pushes := steerer.pushes[segment]:
+                own = map(pushes.get, members_of(steerer.scope, columns), repeat(0))
+                total = list(map(add, total, own) if total else own)
+        return total
+
+    def verdict(self, winners: Columns) -> tuple[bool, float | None]:
+        """Whether the goals that cover the winners are met, and their lowest learned score."""
+        met, score = True, None
+        for steerer in self.steerers:
+            if steerer.missing or steerer.scores:
+                members = list(members_of(steerer.scope, winners))
+                met = met and steerer.missing.isdisjoint(members)
+                scores = [each for each in map(steerer.scores.get, members) if each is not None]
+                score = min(scores, default=score)
+        return met, score
+
+
+class _Unlabelled(Steerer):
+    """A learned goal that has no scorer yet."""
+
+    def refresh(self, rows: Ints) -> None:
+        """There is nothing to steer to."""
+
+    def report(self, limit: int) -> Callable[[], GoalStanding]:
+        summary = "it has no labels yet: collect some with pn-client survey, and retrain"
+        return lambda: GoalStanding(GoalState.TOO_EARLY, 0.0, summary)
+
+
+def _steerer(goal: Goal, plan: DeliveryPlan, ledger: Ledger, score: Score | None) -> Steerer:
+    if isinstance(goal, ParityGoal):
+        return Parity(goal, plan, ledger)
+    if isinstance(goal, ShareGoal):
+        return GroupShare(goal, plan, ledger)
+    if plan.region is None or score is None:
+        return _Unlabelled(goal, plan, ledger)
+    learned = LearnedByBidder if goal.per == BIDDER else LearnedByGroup
+    return learned(goal, plan, ledger, plan.region, score)

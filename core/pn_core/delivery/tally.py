@@ -1,0 +1,91 @@
+"""Gathering awards and appearances as they happen, to enter them in the ledger together."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
+from operator import add
+from typing import Self
+
+import numpy as np
+
+from pn_core.delivery.goals import BIDDER, Scope, comparable
+from pn_core.delivery.ledger import TOTALS, Layout
+from pn_core.delivery.pages import APPEARANCES, EXPOSURE, KINDS, PAGE_MEMBERS, Page, numbered
+
+APPEARANCE_SAMPLE = 0.1
+"""The share of auctions whose candidates are counted. All of them would cost too much."""
+INSIDE, OUTSIDE = "in", "out"
+"""The two members of a scope that counts nobody apart."""
+
+Columns = Mapping[str, Sequence[str]]
+"""Some candidates' values of each attribute, and their bidders under BIDDER."""
+
+
+def picked(columns: Columns, keys: Iterable[str], places: Sequence[int]) -> Columns:
+    """Some keys' values for the candidates at some places."""
+    chosen = {}
+    for key in keys:
+        values = columns.get(key)
+        chosen[key] = [values[place] for place in places] if values else [""] * len(places)
+    return chosen
+
+
+def members_of(scope: Scope, columns: Columns) -> Iterable[str]:
+    """The name under which a scope counts each candidate, or "" if it does not."""
+
+    def values(key: str) -> Iterable[str]:
+        return comparable(key, columns.get(key) or repeat("", len(columns[BIDDER])))
+
+    names, other = (values(scope.per), "") if scope.per else (repeat(INSIDE), OUTSIDE)
+    for key, wanted in scope.where:
+        pairs = zip(values(key), names, strict=False)
+        names = [name if value in wanted else other for value, name in pairs]
+    return names
+
+
+class Tally:
+    """What has happened since the ledger was last brought up to date."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._segments, self._scopes, self._keys = layout.segments, layout.scopes, layout.keys
+        self._width = len(layout.segments) + 1
+        self._clear()
+
+    def add(self, kind: int, segment: int, columns: Columns, amounts: Sequence[float]) -> None:
+        """Adds EXPOSURE or APPEARANCES to some candidates, given all of the layout's keys."""
+        for key, gathered in self._columns.items():
+            gathered += columns[key]
+        self._cells += [kind * self._width + segment] * len(amounts)
+        self._amounts += amounts
+
+    def extend(self, other: Self) -> None:
+        for key, gathered in self._columns.items():
+            gathered += other._columns[key]
+        self._cells += other._cells
+        self._amounts += other._amounts
+        self.requests = list(map(add, self.requests, other.requests))
+
+    def drain(self, period: float) -> list[Page]:
+        """Everything gathered so far. The first page is that of TOTALS."""
+        cells, amounts = np.array(self._cells, np.intp), np.array(self._amounts, float)
+        totals = np.zeros((1, len(KINDS), self._width))
+        totals[0, EXPOSURE] = np.bincount(cells, amounts, totals.size)[: self._width]
+        totals[0, APPEARANCES] = self.requests
+        pages = [Page(period, TOTALS, self._segments, ["all"], totals)]
+        for scope in self._scopes:
+            numbers = {"": 0}
+            rows = numbered(members_of(scope, self._columns), numbers)
+            counts = np.bincount(rows * totals.size + cells, amounts, len(numbers) * totals.size)
+            counts = counts.astype(float, copy=False)  # NumPy gives integers when there are none.
+            table, members = counts.reshape(-1, *totals.shape[1:]), list(numbers)
+            for start in range(1, len(members), PAGE_MEMBERS):
+                part = slice(start, start + PAGE_MEMBERS)
+                pages.append(Page(period, scope.key, self._segments, members[part], table[part]))
+        self._clear()
+        return pages
+
+    def _clear(self) -> None:
+        self.requests = [0] * self._width
+        """How many there have been in each segment, and then in none that is known."""
+        self._columns: dict[str, list[str]] = {key: [] for key in self._keys}
+        self._cells: list[int] = []
+        self._amounts: list[float] = []
