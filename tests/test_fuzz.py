@@ -18,6 +18,7 @@ from google.protobuf.message import DecodeError
 from pn_client.files.bid_csv import read_bid_table
 from pn_client.files.bid_json import read_bid_json
 from pn_client.files.label_reader import LabelFile
+from pn_common.columns import Choices
 from pn_common.errors import PreferenceNetError
 from pn_common.tables import read_text
 from pn_core.auction_log.files import read_entries
@@ -169,10 +170,10 @@ def example(name):
 
 BIDS = b"auction,bidder,slot,bid,floor\n1,acme,women,0.9,0.1\n1,zenith,men,1.25,\n2,acme,men,3,0\n"
 READERS = {
-    "auction request": (auction_request, read_bid_json(ROOT, example("bids.json").decode())[0]),
+    "auction request": (auction_request, read_bid_json(ROOT, example("bids.json").decode())[0][0]),
     "label request": (label_request, verdict("id", labeller_id="example")),
     "label file": (lambda path: list(LabelFile(path, MECHANISM)), example("labels.csv")),
-    "bid table": (lambda path: read_bid_table(path, read_text(path), MECHANISM), BIDS),
+    "bid table": (lambda path: read_bid_table(path, read_text(path), MECHANISM, Choices()), BIDS),
     "bid JSON": (lambda path: read_bid_json(path, read_text(path)), example("bids.json")),
     "bid log": (lambda path: read_bid_log(path, LogColumns(), FEED.auction.slots), BIDS),
     "spec": (read_spec, example("feed-regretnet.toml")),

@@ -1,12 +1,12 @@
 """The columns that bid logs and bid files share, and the rule that money is never guessed."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
-from pn_common.bid_tables import Names
-from pn_common.columns import Column, Columns
+from pn_common.columns import Choices, Columns
 from pn_common.currencies import MoneyHeader, check_currency
 from pn_common.errors import InvalidInputError
+from pn_common.names import Names
 from pn_common.tables import fold, quote
 
 USUAL_NAMES = {
@@ -24,6 +24,9 @@ USUAL_NAMES = {
     "quality": ("quality", "pctr", "predicted_ctr"),
     "segment": ("segment", "audience_segment"),
     "positions": ("positions",),
+    "ad": ("ad", "ad_id", "creative_id"),
+    "time": ("timestamp", "time", "datetime", "event_time", "auction_time", "ts"),
+    "date": ("date", "day", "dt", "ds", "event_date", "auction_date"),
 }
 """The headers that each role is known by, in order of preference."""
 ROUNDED_ID = r"^[0-9](?:[.,][0-9]+[eE]\+?|[eE]\+)[0-9]{2}$"
@@ -38,19 +41,12 @@ _CURRENCY_OF_BIDS = re.compile(
 
 
 class BidColumns(Columns):
-    """`unit` is that of money whose header states none."""
+    """Knows the currency and the unit that each header states."""
 
-    def __init__(
-        self,
-        header: Sequence[str],
-        given: Mapping[str, Sequence[Column]],
-        ignore: Iterable[Column],
-        currency: str,
-        unit: str,
-    ) -> None:
+    def __init__(self, header: Sequence[str], choices: Choices, currency: str) -> None:
         self.money = [MoneyHeader.of(title[:600]) for title in header]
-        super().__init__(header, given, ignore, [money.name for money in self.money])
-        self.currency, self._unit = currency, unit
+        super().__init__(header, choices, [money.name for money in self.money])
+        self.currency, self._unit = currency, choices.unit
         self.slot_floors: dict[str, int] = {}
 
     def usual(self, role: str) -> int | None:
@@ -64,26 +60,27 @@ class BidColumns(Columns):
 
     def settle_money(self, prices: Iterable[int], slots: Sequence[str]) -> None:
         """Find the floors and currencies, once every other role has its column."""
-        floor = self.usual("floor")
+        self.usual("floor")
         self._find_slot_floors(Names(slots))
-        free = {place: fold(self.header[place]) for place in self.free()}
-        if "currency" not in self.places:
-            # Beside `currency`, one such as Prebid's `originalCurrency` is about other amounts.
-            self.places["currency"] = [
-                place for place, name in free.items() if _CURRENCY_OF_BIDS.fullmatch(name)
-            ] or [place for place, name in free.items() if "currency" in name and len(name) < 60]
+        self.find_currencies()
         for place in self.free():
-            if _FLOOR_LIKE.search(free[place]):
+            if _FLOOR_LIKE.search(fold(self.header[place])):
                 raise InvalidInputError(
                     f"the column {quote(self.header[place])} looks like a floor; map it as the "
                     "floor, or ignore it"
                 )
-        for place in [*prices, *self.slot_floors.values(), *[floor] * (floor is not None)]:
-            assert place is not None
+        for place in [*prices, *self.slot_floors.values(), *self.places.get("floor", ())]:
             try:
                 check_currency(self.money[place].currency, self.currency)
             except InvalidInputError as error:
                 raise InvalidInputError(f"column {quote(self.header[place])}: {error}") from None
+
+    def find_currencies(self) -> None:
+        free = {place: fold(self.header[place]) for place in self.free()}
+        # Beside `currency`, one such as Prebid's `originalCurrency` is about other amounts.
+        found = [place for place, name in free.items() if _CURRENCY_OF_BIDS.fullmatch(name)]
+        found = found or [place for place, name in free.items() if "currency" in name]
+        self.places.setdefault("currency", found)
 
     def _find_slot_floors(self, slots: Names) -> None:
         """Columns such as `floor_top` or `Top floor`."""

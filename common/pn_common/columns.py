@@ -2,18 +2,51 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
 
 from pn_common.errors import InvalidInputError
-from pn_common.tables import MissingColumnError, fold, quote
+from pn_common.tables import MissingColumnError, bare, fold, quote
 
 Column = str | int
 """A header, or a position from 1."""
-_BRACKETS = re.compile(r"\s*[(\[][^()\[\]]{1,20}[)\]]$")
 
 
-def bare(title: str) -> str:
-    """A header without the unit in brackets that may end it, as in `Bid (USD)`."""
-    return _BRACKETS.sub("", title[-600:])
+@dataclass(frozen=True)
+class Choices:
+    """What a user says about a table's columns: those of each role, and those to set aside."""
+
+    given: Mapping[str, Sequence[Column]] = field(default_factory=dict)
+    ignore: Sequence[Column] = ()
+    unit: str = "units"
+    """Of the money columns whose header states none."""
+
+    @classmethod
+    def of_options(cls, pairs: Iterable[str], ignore: Iterable[str], unit: str = "units") -> Self:
+        """From `--column ROLE=COLUMN` and `--ignore COLUMN`."""
+        given: dict[str, list[Column]] = {}
+        for pair in pairs:
+            role, _, column = pair.partition("=")
+            if not (role and column):
+                raise InvalidInputError(f"--column is {quote(pair)}; give one like bid=CPM")
+            given.setdefault(role, []).append(_typed(column))
+        return cls(given, list(map(_typed, ignore)), unit)
+
+    def check_roles(self, known: Sequence[str]) -> None:
+        for role, columns in self.given.items():
+            if role not in known:
+                raise InvalidInputError(f"--column has no {quote(role)}; it has {', '.join(known)}")
+            if len(columns) > 1 and role != "auction":
+                raise InvalidInputError(f"--column gives {role} twice; only auction takes several")
+
+    @property
+    def by_position(self) -> bool:
+        columns = [column for some in self.given.values() for column in some]
+        return bool(columns) and all(isinstance(column, int) for column in columns)
+
+
+def _typed(column: str) -> Column:
+    return int(column) if re.fullmatch("[1-9][0-9]{0,4}", column) else column
 
 
 class Columns:
@@ -22,29 +55,23 @@ class Columns:
     `names` is the header as it is compared with a role's usual names.
     """
 
-    def __init__(
-        self,
-        header: Sequence[str],
-        given: Mapping[str, Sequence[Column]],
-        ignore: Iterable[Column] = (),
-        names: Sequence[str] | None = None,
-    ) -> None:
+    def __init__(self, header: Sequence[str], choices: Choices, names: Iterable[str]) -> None:
         self.header = header
-        self._names = [fold(name) for name in names or map(bare, header)]
+        self._names = list(map(fold, names))
         self.places = {
-            role: [self._place(column) for column in columns] for role, columns in given.items()
+            role: list(map(self._place, columns)) for role, columns in choices.given.items()
         }
-        self._ignored = {place for column in ignore for place in self._matches(column)}
+        self.ignored = {place for column in choices.ignore for place in self._matches(column)}
 
     def find(self, role: str, *names: str) -> int | None:
         """The column given for a role, or else the first of these names that is still free."""
-        if role not in self.places:
+        if names and role not in self.places:
             free = self.free()
             for name in map(fold, names):
                 if found := [place for place in free if self._names[place] == name]:
                     self.places[role] = [self._only(found)]
                     break
-        return self.places[role][0] if role in self.places else None
+        return next(iter(self.places.get(role, ())), None)
 
     def require(self, role: str, *names: str) -> int:
         if (place := self.find(role, *names)) is None:
@@ -53,7 +80,7 @@ class Columns:
 
     def free(self) -> list[int]:
         """The columns that are neither used nor set aside."""
-        taken = self._ignored.union(*self.places.values())
+        taken = self.ignored.union(*self.places.values())
         return [place for place in range(len(self.header)) if place not in taken]
 
     @property

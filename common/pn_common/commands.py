@@ -1,7 +1,8 @@
 """Command-line plumbing shared by pn-trainer, pn-server and pn-client."""
 
+import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import click
 
@@ -18,6 +19,29 @@ def option(flag: str, *names: str, **settings: Any) -> Callable[[_Command], _Com
     return click.option(
         flag, *names, envvar=envvar, show_envvar=True, show_default=True, **settings
     )
+
+
+def column_options(example: str, *, money: bool = False) -> Callable[[_Command], _Command]:
+    """The options of every command that reads a table. They arrive as one `choices`."""
+
+    def add(command: _Command) -> _Command:
+        @functools.wraps(command)
+        def chosen(*given: Any, column: Any, ignore: Any, unit: str = "units", **rest: Any) -> Any:
+            from pn_common.columns import Choices
+
+            return command(*given, choices=Choices.of_options(column, ignore, unit), **rest)
+
+        if money:
+            units = click.Choice(["units", "cents", "micros"], case_sensitive=False)
+            hint = "Of the amounts in a table, where their header states none."
+            option("--unit", type=units, default="units", help=hint)(chosen)
+        hint = "A column to set aside. May be repeated."
+        option("--ignore", multiple=True, metavar="COLUMN", help=hint)(chosen)
+        hint = f"The header, or position from 1, of a column, as in {example}. May be repeated."
+        option("--column", multiple=True, metavar="ROLE=COLUMN", help=hint)(chosen)
+        return cast(_Command, chosen)
+
+    return add
 
 
 def run(command: click.Command, *, extra: str | None = None) -> None:

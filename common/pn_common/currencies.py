@@ -24,10 +24,12 @@ _CODES = " ".join(_SIGNS.values()).replace(" ", "|") + (
     "|CHF|SEK|NOK|DKK|PLN|CZK|HUF|RON|UAH|ILS|AED|SAR|EGP|ZAR|NGN|KES|IDR|MYR|THB|VND|PHP|PKR"
 )
 """The codes that count in any case, as in `bid_eur`. Any other needs capitals and brackets."""
-SIGN = r"[A-Z]{0,2}\$|[€£¥₹₩₽₺]"
+_SIGN = r"[A-Z]{0,2}\$|[€£¥₹₩₽₺]"
+CURRENCY_MARK = rf"[A-Z]{{3}}|{_SIGN}"
+"""What may stand beside a number."""
 _CURRENCY = re.compile(
     rf"(?<![A-Za-z])(?i:{_CODES})(?![a-z])|(?<=[a-z])(?=[A-Z])(?i:{_CODES})(?![a-z])"
-    rf"|(?<=[(\[])(?!CP[MCAV])[A-Z]{{3}}(?=[)\]])|{SIGN}"
+    rf"|(?<=[(\[])(?!CP[MCAV])[A-Z]{{3}}(?=[)\]])|{_SIGN}"
 )
 _UNIT = re.compile(r"(?i)micros?(?![a-z])|(?<!per)(?<!re)cents?(?![a-z])")
 _FILLER = re.compile(r"(?i)(?<![a-z])in(?![a-z])|[(\[]\W*CP[MCAV]\W*[)\]]")
@@ -52,9 +54,14 @@ class MoneyHeader:
         )
 
 
+def currencies_of(stated: str) -> list[str]:
+    """The codes that a code or a sign can stand for."""
+    return _SIGNS.get(stated, stated.upper()).split()
+
+
 def check_currency(stated: str, currency: str) -> None:
     """Refuse a code or sign that cannot stand for the mechanism's currency."""
-    if stated and currency not in _SIGNS.get(stated, stated.upper()).split():
+    if stated and currency not in currencies_of(stated):
         raise InvalidInputError(
             f"it is in {quote(stated)}, and the mechanism is in {currency}; convert the amounts, "
             "or use a mechanism in that currency"

@@ -15,3 +15,8 @@ def to_micros(amount: Decimal) -> int:
 def in_units(micros: float) -> str:
     """An amount as text, to the micro."""
     return f"{Decimal(micros) / MICROS_PER_UNIT:,.6f}"
+
+
+def in_short_units(micros: float) -> str:
+    """As `in_units`, without the zeros that end it."""
+    return in_units(micros).rstrip("0").removesuffix(".")

@@ -7,15 +7,15 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
-from pn_common.currencies import SIGN
+from pn_common.currencies import CURRENCY_MARK
 from pn_common.errors import InvalidInputError
 from pn_common.tables import Table, quote
 
 _MISSING = {"", "-", "\\n", "null", "(null)", "none", "nil", "na", "n/a", "#n/a", "<na>", "no bid"}
-_CURRENCY = rf"[A-Z]{{3}}|{SIGN}"
 _PARTS = re.compile(
-    rf"(?P<sign>[-+\u2212]?)(?P<before>{_CURRENCY})? ?(?P<digits>-?[0-9.,][0-9.,' \u2019]{{0,60}}?)"
-    rf"(?P<exponent>[eE][-+]?[0-9]{{1,3}})? ?(?P<after>%|{_CURRENCY})?"
+    rf"(?P<sign>[-+\u2212]?)(?P<before>{CURRENCY_MARK})? ?"
+    r"(?P<digits>-?[0-9.,][0-9.,' \u2019]{0,60}?)"
+    rf"(?P<exponent>[eE][-+]?[0-9]{{1,3}})? ?(?P<after>%|{CURRENCY_MARK})?"
 )
 _WRITTEN_WITH = {
     mark: re.compile(
@@ -70,6 +70,13 @@ class NumberReader:
         number = Decimal(plain + (parts["exponent"] or ""))
         unit = max(parts["before"] or "", parts["after"] or "", key=len)  # "$5 CAD" is in CAD.
         return (number if parts["sign"] in ("", "+") else -number), unit
+
+    def plain(self, cell: str) -> float:
+        """A number that is no amount of money. It may be a percentage."""
+        number, unit = self.parse(cell)
+        if unit not in ("", "%"):
+            raise InvalidInputError(f"{quote(cell)} is not a plain number")
+        return float(number / 100 if unit else number)
 
     @cached_property
     def _decimal_mark(self) -> str | None:

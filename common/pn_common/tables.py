@@ -4,17 +4,21 @@ import csv
 import io
 import re
 import unicodedata
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Generic, TypeVar
+from zipfile import BadZipFile, ZipFile
 
 from charset_normalizer import from_bytes
 
 from pn_common.errors import InvalidInputError
 
 MAX_FILE_BYTES = 2**30
+ZIP = b"PK\x03\x04"
+ZIP_ERRORS = (BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SEPARATORS = ",;\t|"
 _ROWS_ABOVE_HEADER = 50
@@ -34,14 +38,25 @@ class MissingColumnError(InvalidInputError):
 
 
 def read_text(path: Path) -> str:
-    """A file in UTF-8, UTF-16 or Windows-1252, with accents composed."""
+    """A file in UTF-8, UTF-16 or Windows-1252, with accents composed. It may be zipped."""
     with path.open("rb") as file:
         content = file.read(MAX_FILE_BYTES + 1)
+    if content.startswith(ZIP):
+        with suppress(*ZIP_ERRORS), ZipFile(io.BytesIO(content)) as archive:
+            if name := zipped_table(archive):
+                content = archive.open(name).read(MAX_FILE_BYTES + 1)
     if len(content) > MAX_FILE_BYTES:
         raise InvalidInputError(f"{path} is larger than 1 GiB; split it")
-    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
+    if content.startswith((ZIP, b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"PAR1")):
         raise InvalidInputError(f"{path} is a workbook or an archive; save its table as CSV")
     return decode(content, path)
+
+
+def zipped_table(archive: ZipFile) -> str | None:
+    """The only table in an archive. Google Forms and Qualtrics zip their exports."""
+    names = [name for name in archive.namelist() if not name.startswith("__MACOSX")]
+    tables = [name for name in names if name.lower().endswith((".csv", ".tsv"))]
+    return tables[0] if len(tables) == 1 else None
 
 
 def decode(content: bytes, path: Path) -> str:
@@ -68,9 +83,14 @@ def quote(text: str) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
+def bare(title: str) -> str:
+    """A header without the unit that may end it, as in `Share (%)`."""
+    return _UNIT.sub("", title).strip()
+
+
 def reads_back(name: str) -> bool:
     """Whether a header cell is safe to print and is read exactly as it was written."""
-    return name.isprintable() and name == _UNIT.sub("", unicodedata.normalize("NFC", name)).strip()
+    return name.isprintable() and name == bare(unicodedata.normalize("NFC", name))
 
 
 def guard_formula(text: str) -> str:
@@ -184,28 +204,3 @@ class Table(Generic[_Columns]):
                     if sum(map(bool, cells)) > 1 and len(cells) <= _MAX_COLUMNS:
                         yield separator, line, reader.line_num, cells
                     line = reader.line_num + 1
-
-
-class OldTable(Table[list[str]]):
-    """For the readers that do not use `Columns` yet."""
-
-    def __init__(
-        self, path: Path, text: str, is_header: Callable[[list[str]], bool], expected: str
-    ) -> None:
-        def understand(header: list[str]) -> list[str]:
-            if not is_header(names := [_UNIT.sub("", cell).strip() for cell in header]):
-                raise MissingColumnError(f"it needs a header with {expected}")
-            return names
-
-        super().__init__(path, text, understand)
-        self.header = self.columns
-
-    def column(self, *names: str) -> int | None:
-        for name in names:
-            exact = [at for at, cell in enumerate(self.header) if cell == name]
-            found = exact or [at for at, cell in enumerate(self.header) if fold(cell) == fold(name)]
-            if len(found) > 1:
-                raise self.error(self.header_line, f"there are two columns named {quote(name)}")
-            if found:
-                return found[0]
-        return None

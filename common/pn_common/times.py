@@ -1,16 +1,24 @@
 """Times as spreadsheets and survey tools write them, where they are not in ISO 8601."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_tz
+from functools import cached_property
+
+from pn_common.errors import InvalidInputError
+from pn_common.tables import quote
 
 _DATES = ("%Y/%m/%d", "%Y-%m-%d", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%d %b %Y", "%b %d, %Y")
 _SHORT_DATES = ("%m/%d/%y", "%d/%m/%y")
 _CLOCKS = (" %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p", "")
 _FORMATS = [date + clock for date in _DATES + _SHORT_DATES for clock in _CLOCKS]
+_FORMATS += ["%a %b %d %H:%M:%S %Y"]  # MTurk's, without its zone.
+_ZONE = re.compile(r" (?:(?:GMT|UTC)([-+][0-9]{1,2})(?::?([0-9]{2}))?|(UTC|[A-Z]{2,3}T))\b")
 
 
-def read_time(cell: str, form: str) -> datetime | None:
+def _read(cell: str, form: str) -> datetime | None:
     with suppress(ValueError):
         return datetime.strptime(cell, form)
     return None
@@ -20,6 +28,45 @@ def time_formats(cells: Iterable[str]) -> list[str]:
     """The formats that fit every cell. Two are left if no date shows which number is the day."""
     forms = _FORMATS
     for cell in cells:
-        if not (forms := [form for form in forms if read_time(cell, form)]):
+        if not (forms := [form for form in forms if _read(cell, form)]):
             break
     return forms
+
+
+class Times:
+    """Reads one column of times. One that states no zone, or an unknown one, is taken as UTC."""
+
+    def __init__(self, column: Callable[[], Iterable[str]]) -> None:
+        self._column = column
+
+    def read(self, cell: str) -> datetime | None:
+        """None where the column does not show whether the day or the month comes first."""
+        with suppress(ValueError, OverflowError):
+            time = datetime.fromisoformat(cell)
+            return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+        readings = {_read(_without_zone(cell), form) for form in self._formats}
+        if len(readings) > 1:
+            return None
+        if readings and (local := readings.pop()):
+            with suppress(OverflowError):
+                return local.replace(tzinfo=UTC) - _offset(cell)
+        raise InvalidInputError(
+            f"{quote(cell)} is not a time like 2026-03-31T14:00:00Z, or not like the other times "
+            "in its column; correct or empty it"
+        )
+
+    @cached_property
+    def _formats(self) -> list[str]:
+        return time_formats(map(_without_zone, filter(None, self._column())))
+
+
+def _without_zone(cell: str) -> str:
+    return _ZONE.sub("", cell.replace("\u202f", " "))
+
+
+def _offset(cell: str) -> timedelta:
+    hours, minutes, name = zone.groups() if (zone := _ZONE.search(cell)) else ("", "", "")
+    if hours:
+        return timedelta(hours=int(hours), minutes=int(hours[0] + (minutes or "0")))
+    named = parsedate_tz(f"1 Jan 2000 00:00 {name}")
+    return timedelta(seconds=(named and named[9]) or 0)

@@ -35,7 +35,7 @@ def read(tmp_path):
         FILE.replace("unfair", "0").replace(",fair", ",1"),
         HEADER + "60%,25%,40%,12.5 %,fair\n90%,10%,0%,50%,unfair\n",
         HEADER + "60,25,40,12.5,fair\n90,10,0,50,unfair\n",
-        "answer,a_2_2,a_2_1,a_1_2,a_1_1,A few notes\nfair,.125,.4,.25,.6,\nunfair,.5,0,.1,.9,x\n",
+        "answer,a_2_2,a_2_1,a_1_2,a_1_1,A few notes\nfair,.125,.4,.25,.6,\nunfair,.5,0,.1,.9,\n",
         FILE.replace("answer", "votes_fair,votes_unfair")
         .replace(",fair", ",1,0")
         .replace(",unfair", ",0,1.0"),
@@ -110,7 +110,7 @@ def test_missing_bids_and_bidders(read):
         (FILE.replace("a_2_2", "notes"), "'a_2_men' is missing"),
         (FILE.replace("a_2_2", "a_2_women"), "the same share"),
         (FILE.replace("answer", "votes_fair"), "votes_unfair is missing"),
-        (FILE.replace("answer", "verdict"), "needs a header with"),
+        (HEADER.replace("answer", "Q1") + "0,0,0,0,2\n", "--column answer=HEADER.*'Q1'"),
         ("a_1_1,a_1_2,votes_fair,votes_unfair\n0.1,0.1,,1\n", "'votes_fair': it is empty"),
         ("a_1_1,a_1_2,votes_fair,votes_unfair\n0.1,0.1,2.5,1\n", "not a number of votes"),
         ("a_1_1,a_1_2,a_2_1,a_2_2,a_3_1,a_3_2,answer\n0,0,0,0,0.1,0,fair\n", "2 seats"),

@@ -3,6 +3,7 @@
 import click
 
 from pn_common import commands
+from pn_trainer.commands.inspect import inspect
 from pn_trainer.commands.replay import replay
 from pn_trainer.commands.research import reproduce, sweep
 from pn_trainer.commands.review import evaluate, report
@@ -12,6 +13,7 @@ from pn_trainer.commands.train import retrain, train
 
 @click.group(
     commands=[
+        inspect,
         train,
         retrain,
         evaluate,

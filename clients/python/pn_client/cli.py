@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from pn_common.commands import HELP, option, run
+from pn_common.commands import HELP, column_options, option, run
 from pn_common.labels import MAX_QUESTIONS
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -90,7 +90,10 @@ def _connected(work: Callable[..., None]) -> Callable[..., None]:
     help="A floor for one slot or for all; overrides the file's. May be repeated.",
 )
 @option(
-    "--seed", type=click.IntRange(0, 2**64 - 1), metavar="N", help="Makes the result repeatable."
+    "--seed",
+    type=click.IntRange(0, 2**64 - 1),
+    metavar="N",
+    help="Makes the results repeatable. A file's auctions get N, N + 1 and so on.",
 )
 @option(
     "--regret-check",
@@ -100,11 +103,22 @@ def _connected(work: Callable[..., None]) -> Callable[..., None]:
 @option(
     "--deliver-slot", metavar="SLOT", help="With supply: the segment that this impression is in."
 )
+@option("--segment", help="Ranked: the segment of the audience that sees the page.")
+@option("--context", multiple=True, metavar="KEY=VALUE", help="Ranked: such as page=home.")
+@option(
+    "--positions",
+    type=click.IntRange(0, 2**31 - 1),
+    metavar="N",
+    help="Ranked: how many of the best positions the page has.",
+)
+@option("--explain", is_flag=True, help="Ranked: show every candidate, and each price's parts.")
+@option("--dry-run", is_flag=True, help="Do not count or log the auctions.")
 @option("--mechanism-version", metavar="VERSION", help="Pin a version.")
+@column_options("bid=cpm", money=True)
 @_JSON
 @_connected
 def auction(client: Any, names: tuple[str, ...], **options: Any) -> None:
-    """Run the bids in a CSV or JSON file.
+    """Run the bids in a CSV, JSON or JSON lines file.
 
     Prices are in units of the currency. NAME may be left out where the file names the mechanism,
     or the server has only one. FILE may be - for standard input.
@@ -113,6 +127,12 @@ def auction(client: Any, names: tuple[str, ...], **options: Any) -> None:
     CSV:   bidder,women,men        or   bidder,slot,bid,floor
            acme,0.80,0.60               acme,women,0.80,0.10
     JSON:  {"bids": {"acme": {"women": 0.8}}, "floors": {"women": 0.1}}
+
+    \b
+    For a ranked mechanism:
+    CSV:   bidder,bid,quality,category
+           acme,1.20,0.03,job
+    JSON:  {"candidates": [{"bidder_id": "acme", "bid": 1.2, "quality": 0.03}], "floor": 0.1}
 
     \b
     Example:
@@ -230,14 +250,17 @@ def survey(client: Any, **options: Any) -> None:
 @command.command("import")
 @click.argument("name")
 @click.argument("file", type=_FILE)
+@option("--labeller", metavar="ID", help="Who answered, where the file does not say.")
 @_BASIS
+@column_options("labeller=WorkerId")
 @_connected
 def import_(client: Any, **options: Any) -> None:
     """Store the labels in a CSV file: all of them, or none.
 
     The file has columns a_<bidder>_<slot> (names, or positions from 1), b_... for a comparison,
     and either answer or vote counts (votes_a and votes_b, or votes_fair and votes_unfair). id,
-    labeller and basis are optional. Importing a file again adds only its new rows.
+    labeller and basis are optional. Exports of Label Studio, MTurk, Qualtrics and Google Forms are
+    read as downloaded. Importing a file again adds only its new rows.
 
     \b
     Example:
@@ -273,8 +296,9 @@ def export(client: Any, **options: Any) -> None:
 @command.command()
 @click.argument("name")
 @option("--labeller", metavar="ID", help="Everything that this person gave.")
-@option("--file", type=_FILE, help="The labels in this file, to undo its import.")
+@option("--file", type=_FILE, help="Undo the import of this file; give the same options.")
 @_BASIS
+@column_options("labeller=WorkerId")
 @_connected
 def delete(client: Any, **options: Any) -> None:
     """Erase a person's labels, or a file's, for good.

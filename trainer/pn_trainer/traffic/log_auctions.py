@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pn_common.bid_tables import spelled_twice, spelling
 from pn_common.errors import InvalidInputError
+from pn_common.names import spelled_twice, spelling
 from pn_common.tables import quote
 from pn_trainer.traffic.log_columns import FILE
 from pn_trainer.traffic.log_rows import LogRows
 from pn_trainer.traffic.log_table import BidLog, Coded
 
+_KEY_HINT = 'columns = { auction = ["A", "B"] }, or --column auction=A --column auction=B'
 _LONGEST_AUCTION_S = 3600
 _STRAY_SHARE = 0.01
 """Of auctions: a few do run over midnight, or over the end of a file."""
@@ -117,8 +118,7 @@ class Auctions:
             raise InvalidInputError(
                 f"{self._first_place(merged)}: this auction's key {cause}, as do "
                 f"{merged.sum():,} of the {len(merged):,} keys. If ids are reused, add {column} "
-                "to the key, as in columns = { auction = [A, B] }. If these really are single "
-                "auctions, list it in columns = { ignore = [...] }"
+                f"to the key ({_KEY_HINT}). If these really are single auctions, ignore it"
             )
 
     def _rebid_in_another_file(self) -> NDArray[np.bool_]:
@@ -178,7 +178,7 @@ class Auctions:
             raise InvalidInputError(
                 f"{self._first_place(mixed)}: the rows of this auction differ in "
                 f"{quote(role.removeprefix('context '))}, of which an auction has one. If they "
-                "are separate auctions, add that column to the key: columns = { auction = [A, B] }"
+                f"are separate auctions, add that column to the key ({_KEY_HINT})"
             )
         return self._sorted_names(role, high[by_time])
 

@@ -80,13 +80,7 @@ class Cells:
         return micros.round()
 
     def numbers(self, place: int) -> pl.Series:
-        def read(reader: NumberReader, cell: str) -> float:
-            number, unit = reader.parse(cell)
-            if unit not in ("", "%"):
-                raise InvalidInputError(f"{quote(cell)} is not a plain number")
-            return float(number / 100 if unit else number)
-
-        return self._numbers(place, 1, read)
+        return self._numbers(place, 1, NumberReader.plain)
 
     def times_s(self, place: int) -> pl.Series:
         """Seconds, with null for a cell that is not a time."""

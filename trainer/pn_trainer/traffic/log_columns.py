@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import Field, StrictInt, StrictStr
 
 from pn_common.bid_columns import BidColumns
-from pn_common.columns import Column
+from pn_common.columns import Choices, Column
 from pn_common.currencies import Unit
 from pn_common.errors import InvalidInputError
 from pn_common.tables import MissingColumnError, fold
@@ -15,10 +15,11 @@ from pn_core.settings import AnyCase, Section
 
 FILE = "file"
 """Stands for the file that a row is in, where a key or `ignore` names it."""
-_TIME_NAMES = ("timestamp", "time", "datetime", "event_time", "auction_time", "ts", "time_usec2")
-_DATE_NAMES = ("date", "day", "dt", "ds", "event_date", "auction_date")
 _AD_MANAGER_KEY = ("KeyPart", "TimeUsec2")
-_HINT = 'see values.columns in docs/files.md, as in columns = { bid = "CPM", ignore = ["notes"] }'
+_HINT = (
+    'in a spec: columns = { bid = "CPM", ignore = ["notes"] } under [values]; '
+    "for pn-trainer inspect: --column bid=CPM --ignore notes"
+)
 _Column = StrictStr | Annotated[StrictInt, Field(ge=1)]
 
 
@@ -67,6 +68,8 @@ class Wanted:
     slots: Sequence[str] = ()
     attributes: Sequence[str] = ()
     context: Sequence[str] = ()
+    surveying: bool = False
+    """The slots and the currency are yet to be found, so money cannot be checked."""
 
     def understand(self, header: Sequence[str]) -> BidColumns:
         """The columns of a header. Attributes have the roles `attribute NAME`, `context NAME`."""
@@ -88,7 +91,7 @@ class Wanted:
             if name != "bidder":
                 given[f"attribute {name}"] = (named.attributes.get(name, name),)
         given |= {f"context {name}": (named.context.get(name, name),) for name in self.context}
-        found = BidColumns(header, given, named.ignore, self.currency, named.unit)
+        found = BidColumns(header, Choices(given, named.ignore, named.unit), self.currency)
         if "auction" not in given:
             found.required("auction")
         found.required("bidder")
@@ -97,8 +100,13 @@ class Wanted:
             raise MissingColumnError("it has no column for 'slot'")
         for role in () if self.slots else ("quality", "segment", "positions"):
             found.usual(role)
-        found.find("time", *_TIME_NAMES)
-        found.find("date", *_DATE_NAMES)
+        found.usual("time")
+        found.usual("date")
+        if self.surveying:
+            found.usual("slot")
+            found.usual("floor")
+            found.find_currencies()
+            return found
         found.settle_money([bid], self.slots)
         for role in (role for role, column in named if column == role):
             found.require(role, role)

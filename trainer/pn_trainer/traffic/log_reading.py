@@ -6,12 +6,11 @@ from pathlib import Path
 
 from pn_common.errors import InvalidInputError
 from pn_common.tables import quote
-from pn_core.auction_log.files import is_auction_log
 from pn_trainer.traffic.log_auctions import Auctions
 from pn_trainer.traffic.log_columns import LogColumns, Wanted
 from pn_trainer.traffic.log_rows import LogRows
-from pn_trainer.traffic.log_served import served_batches
-from pn_trainer.traffic.log_sources import READ_ERRORS, log_files, read_batches
+from pn_trainer.traffic.log_served import served_batches, served_files
+from pn_trainer.traffic.log_sources import library_errors, log_files, read_batches
 from pn_trainer.traffic.log_table import BidLog
 
 __all__ = ["MAX_ROWS", "log_files", "read_log"]
@@ -38,13 +37,17 @@ def read_log(
 def _read(path: Path, wanted: Wanted, mechanism: str, max_rows: int) -> BidLog:
     files, rows = log_files(path), LogRows(wanted, max_rows)
     notes: list[str] = []
-    served = [path] if is_auction_log(path) else list(filter(is_auction_log, files))
+    served = served_files(path, files)
     for file in served:
         for batch in served_batches(file, mechanism, wanted):
             rows.add(batch)
-    for file in () if served == [path] else [file for file in files if file not in served]:
+    for file in () if served else files:
+        # Jobs that export a log in parts leave some of them empty.
         if len(files) == 1 or file.stat().st_size:
-            _add_table(file, rows, notes)
+            with library_errors(file):
+                for batch in read_batches(file, wanted, notes):
+                    notes.append(batch.columns.summary())
+                    rows.add(batch)
     notes = list(dict.fromkeys(notes))
     if rows.other_slots:
         count = rows.other_slots.total()
@@ -71,13 +74,3 @@ def _read(path: Path, wanted: Wanted, mechanism: str, max_rows: int) -> BidLog:
             "set the column aside with columns = { ignore = [...] }"
         )
     raise InvalidInputError(f"{path} has no bids" + f" for {mechanism}" * bool(served))
-
-
-def _add_table(file: Path, rows: LogRows, notes: list[str]) -> None:
-    try:
-        for batch in read_batches(file, rows.wanted, notes):
-            notes.append(batch.columns.summary())
-            rows.add(batch)
-    except READ_ERRORS as error:
-        cause = str(error).strip().partition("\n")[0][:200]
-        raise InvalidInputError(f"{file} is damaged, or is not a table of bids: {cause}") from None

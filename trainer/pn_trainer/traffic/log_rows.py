@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from pn_common.bid_tables import Names
+from pn_common.names import Names
 from pn_common.tables import quote
 from pn_trainer.traffic.log_cells import Cells
 from pn_trainer.traffic.log_columns import Wanted

@@ -7,13 +7,19 @@ from pathlib import Path
 
 import polars as pl
 
-from pn_core.auction_log.files import Entry, read_entries
+from pn_core.auction_log.files import Entry, is_auction_log, read_entries
 from pn_trainer.traffic.log_columns import LogColumns, Wanted
 from pn_trainer.traffic.log_sources import Batch
 
 _BATCH_ROWS = 100_000
 _NUMBERS = ("time", "bid_micros", "floor_micros", "quality", "positions")
 _Row = dict[str, object]
+
+
+def served_files(path: Path, files: list[Path]) -> list[Path]:
+    """The parts of a server's log among a path's files. A whole folder is read as one."""
+    served = list(filter(is_auction_log, files))
+    return [path] if served and is_auction_log(path) else served
 
 
 def served_batches(path: Path, mechanism: str, wanted: Wanted) -> Iterator[Batch]:

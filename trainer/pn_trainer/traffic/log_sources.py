@@ -6,12 +6,13 @@ import glob
 import gzip
 import io
 import lzma
-import zlib
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 import fastexcel
 import polars as pl
@@ -19,25 +20,45 @@ import zstandard
 
 from pn_common.bid_columns import BidColumns
 from pn_common.errors import InvalidInputError, NotFoundError
-from pn_common.tables import MissingColumnError, Table, decode, no_header, quote
+from pn_common.tables import (
+    ZIP,
+    ZIP_ERRORS,
+    MissingColumnError,
+    Table,
+    decode,
+    no_header,
+    quote,
+    zipped_table,
+)
 from pn_trainer.traffic.log_columns import Wanted
 
 _BLOCK_CHARACTERS = 2**23
 _LONGEST_LINE = 2**20
 _BATCH_ROWS = 500_000
+
+
+def _unzip(file: Path, mode: str, encoding: str | None = None) -> Any:
+    with ZipFile(file) as archive:
+        if (name := zipped_table(archive)) is None:
+            raise InvalidInputError(f"{file} must hold exactly one CSV or TSV file; unpack it")
+        member = archive.open(name)
+    return member if mode == "rb" else io.TextIOWrapper(member, encoding)
+
+
 _UNPACKERS: dict[bytes, Callable[..., Any]] = {
+    ZIP: _unzip,
     b"\x1f\x8b": gzip.open,
     b"\x28\xb5\x2f\xfd": zstandard.open,
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
 _TABLES = {".csv", ".tsv", ".parquet", ".pq", ".jsonl", ".ndjson", ".xlsx", ".xls", ".ods"}
-_PACKED = {".gz", ".zst", ".bz2", ".xz"}
-READ_ERRORS = (
+_PACKED = {".gz", ".zst", ".bz2", ".xz", ".zip"}
+_READ_ERRORS = (
+    *ZIP_ERRORS,
     *(pl.exceptions.PolarsError, pl.exceptions.PanicException, fastexcel.FastExcelError),
-    *(EOFError, UnicodeError, gzip.BadGzipFile, zlib.error, lzma.LZMAError, zstandard.ZstdError),
+    *(OSError, lzma.LZMAError, zstandard.ZstdError),
 )
-"""What the libraries raise for a damaged file."""
 
 
 @dataclass(frozen=True)
@@ -73,13 +94,23 @@ def _is_table(name: Path) -> bool:
     return not hidden and name.suffix.lower() in _TABLES | _PACKED
 
 
+@contextmanager
+def library_errors(file: Path) -> Iterator[None]:
+    """Turns what a library raises for a damaged file into a message for the user."""
+    try:
+        yield
+    except _READ_ERRORS as error:
+        cause = str(error).strip().partition("\n")[0][:200]
+        raise InvalidInputError(f"{file} cannot be read as a table of bids: {cause}") from None
+
+
 def read_batches(file: Path, wanted: Wanted, notes: list[str]) -> Iterator[Batch]:
     """The kind of file is told by its first bytes, since exports are often misnamed."""
     with file.open("rb") as opened:
         start = opened.read(8)
     if start.startswith(b"PAR1"):
         return _parquet(file, wanted)
-    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+    if start.startswith((ZIP, b"\xd0\xcf\x11\xe0")) and file.suffix.lower() != ".zip":
         return _workbook(file, wanted, notes)
     unpack = next((each for magic, each in _UNPACKERS.items() if start.startswith(magic)), open)
     blocks = _blocks(file, unpack)

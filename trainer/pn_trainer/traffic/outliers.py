@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pn_common.money import in_units
+from pn_common.money import in_short_units
 from pn_common.tables import quote
 from pn_trainer.traffic.log_table import BidLog
 
@@ -60,18 +60,15 @@ def highest_sound_bid(bids: NDArray[np.float64]) -> float:
 
 def _describe(log: BidLog, wild: NDArray[Any], cap: float, slot: str) -> str:
     worst = wild[np.argsort(-log.bid_micros[wild], kind="stable")[:_NAMED]]
-    named = ", ".join(
-        f"{_amount(log.bid_micros[row])} by {quote(log.bidder.names[log.bidder.codes[row]])} "
+    named = [
+        f"{in_short_units(log.bid_micros[row])} by "
+        f"{quote(log.bidder.names[log.bidder.codes[row]])} "
         f"in the log's auction number {log.auction[row] + 1:,}"
         for row in worst
-    )
-    more = f", and {len(wild) - len(worst):,} more" * (len(wild) > len(worst))
+    ]
+    named += [f"and {len(wild) - len(worst):,} more"] * (len(wild) > len(worst))
     bids = "1 bid" if len(wild) == 1 else f"{len(wild):,} bids"
     return (
-        f"Lowered {bids}{f' for {quote(slot)}' * bool(slot)} to {_amount(cap)}, the highest of "
-        f"the rest, for being over {_LEAST_GAP:.0f} times that: {named}{more}."
+        f"Lowered {bids}{f' for {quote(slot)}' * bool(slot)} to {in_short_units(cap)}, the highest "
+        f"of the rest, for being over {_LEAST_GAP:.0f} times that: {', '.join(named)}."
     )
-
-
-def _amount(micros: float) -> str:
-    return in_units(micros).rstrip("0").removesuffix(".")

@@ -15,13 +15,23 @@ from pn_client._requests import auction_request
 from pn_client.commands.display import print_auction, print_mechanisms, printable
 from pn_client.files.bid_csv import read_bid_table
 from pn_client.files.bid_json import micros_of, read_bid_json
+from pn_common.columns import Choices
 from pn_common.errors import InvalidInputError
 from pn_common.tables import read_text
 from preferencenet.v1 import auction_pb2 as pb
 
 
 def run_file(
-    client: Client, name: str, file: str, *, floors: Sequence[str], as_json: bool, **overrides: Any
+    client: Client,
+    name: str,
+    file: str,
+    *,
+    floors: Sequence[str],
+    context: Sequence[str],
+    seed: int | None,
+    choices: Choices,
+    as_json: bool,
+    **overrides: Any,
 ) -> None:
     """Options on the command line take the place of what the file says."""
     path = Path("/dev/stdin" if file == "-" else file)
@@ -29,25 +39,34 @@ def run_file(
         raise click.UsageError(
             f"there is no file {file}; give the mechanism's NAME, then a FILE of bids"
         )
+    if not all("=" in pair for pair in context):
+        raise click.UsageError("give --context as KEY=VALUE, such as page=home")
     text = read_text(path)
     describe = functools.cache(
         lambda name, version: client.get_mechanism(name, mechanism_version=version)
     )
     default_name = functools.cache(lambda: name or _only_mechanism(client))
-    given = auction_request(
-        name, {}, **{key: value for key, value in overrides.items() if value is not None}
-    )
-    if path.suffix.lower() == ".json" or text.lstrip()[:1] in ("{", "["):
-        requests = read_bid_json(path, text)
+    given = auction_request(name, **{key: value for key, value in overrides.items() if value})
+    given.context.update(dict(pair.split("=", 1) for pair in context))
+    if path.suffix.lower() in (".json", ".jsonl") or text.lstrip()[:1] in ("{", "["):
+        if choices != Choices.of_options((), ()):
+            raise click.UsageError("--column, --ignore and --unit are for tables, not for JSON")
+        requests, notes = read_bid_json(path, text)
     else:
-        requests = read_bid_table(path, text, describe(default_name(), given.mechanism_version))
-    for request in requests:
+        mechanism = describe(default_name(), given.mechanism_version)
+        requests, notes = read_bid_table(path, text, mechanism, choices)
+    for note in notes:
+        click.echo(printable(note), err=True)
+    for number, request in enumerate(requests):
         request.MergeFrom(given)
         request.mechanism = request.mechanism or default_name()
+        if overrides["positions"] is not None:
+            request.positions = overrides["positions"]
+        if seed is not None:
+            # Draws are hashes of the seed, so those of neighbouring seeds are independent.
+            request.seed = (seed + number) % 2**64
         for floor in floors:
-            slot, _, price = floor.rpartition("=")
-            slots = [slot] if slot else describe(request.mechanism, request.mechanism_version).slots
-            request.floor_micros.update(dict.fromkeys(slots, micros_of(price, "--floor")))
+            _set_floor(request, floor, describe(request.mechanism, request.mechanism_version))
 
     failed = 0
     for number, (request, result) in enumerate(zip(requests, _run(client, requests), strict=True)):
@@ -65,6 +84,17 @@ def run_file(
             print_auction(result, mechanism, request.deliver_slot)
     if failed:
         raise InvalidInputError(f"{failed} of {len(requests)} auctions failed")
+
+
+def _set_floor(request: pb.RunAuctionRequest, floor: str, mechanism: pb.Mechanism) -> None:
+    slot, _, price = floor.rpartition("=")
+    micros = micros_of(price, "--floor")
+    if mechanism.format != pb.FORMAT_RANKED:
+        request.floor_micros.update(dict.fromkeys([slot] if slot else mechanism.slots, micros))
+    elif slot:
+        raise click.UsageError("a ranked auction has one floor for all positions: --floor PRICE")
+    else:
+        request.bid_floor_micros = micros
 
 
 def _run(client: Client, requests: list[pb.RunAuctionRequest]) -> Iterator[pb.RunAuctionResponse]:

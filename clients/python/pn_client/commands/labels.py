@@ -1,6 +1,7 @@
 """pn-client label, import, export and delete."""
 
 import getpass
+import sys
 from pathlib import Path
 
 import click
@@ -12,6 +13,7 @@ from pn_client.commands.display import print_picture
 from pn_client.files.label_reader import LabelFile
 from pn_client.files.label_writer import LabelExport
 from pn_client.picture import Picture
+from pn_common.columns import Choices
 from pn_common.tables import quote
 
 _PROMPTS: dict[Kind, tuple[str, dict[str, Said]]] = {
@@ -58,14 +60,31 @@ def ask(client: Client, name: str, labeller: str | None, kind: Kind, count: int)
     click.echo(f"\nStored {_counted(stored, 'label')}.")
 
 
-def import_file(client: Client, name: str, file: Path, basis: str | None) -> None:
-    labels = LabelFile(file, client.get_mechanism(name, newest=True), basis)
+def import_file(
+    client: Client, name: str, file: Path, basis: str | None, choices: Choices, labeller: str | None
+) -> None:
+    labels = _open(client, name, file, basis, choices, labeller)
+    if sys.stdin.isatty() and not labeller and labels.columns.lacks_labeller:
+        question = "No column says who answered. Their id, or nothing if several people did"
+        labels.labeller = click.prompt(question, default="", show_default=False).strip()
     result = client.import_labels(name, labels)
+    rejected = f", {labels.rejected:,} for being rejected or a preview" * bool(labels.rejected)
     click.echo(
         f"Read {_counted(labels.rows, 'row')} with {_counted(labels.votes, 'vote')}: "
         f"{_counted(result.stored, 'label')} stored, {_counted(result.duplicates, 'duplicate')}, "
-        f"{labels.unanswered:,} skipped for having no answer."
+        f"{labels.unanswered:,} skipped for having no answer{rejected}."
     )
+    if labels.anonymous:
+        click.echo(
+            f"No labeller is named for {_counted(labels.anonymous, 'answer')}, so delete "
+            "--labeller cannot find them, and the same row in another person's file counts as a "
+            "duplicate. Name one with --labeller ID or --column labeller=HEADER."
+        )
+    if labels.untimed:
+        click.echo(
+            f"The time of the import stands in for {_counted(labels.untimed, 'time')} that could "
+            "not be read, or whose day could be the month."
+        )
     if result.unmatched:
         click.echo(
             f"Training leaves out {result.unmatched:,} of them, for naming other slots or bidders "
@@ -86,15 +105,29 @@ def export_file(client: Client, name: str, output: str) -> None:
     click.echo(f"Exported {_counted(len(export), 'label')}.", err=True)
 
 
+def _open(
+    client: Client, name: str, file: Path, basis: str | None, choices: Choices, labeller: str | None
+) -> LabelFile:
+    mechanism = client.get_mechanism(name, newest=True)
+    labels = LabelFile(file, mechanism, basis, choices=choices, labeller=labeller or "")
+    click.echo(labels.columns.summary())
+    return labels
+
+
 def erase(
-    client: Client, name: str, labeller: str | None, file: Path | None, basis: str | None
+    client: Client,
+    name: str,
+    labeller: str | None,
+    file: Path | None,
+    basis: str | None,
+    choices: Choices,
 ) -> None:
-    if bool(labeller) == bool(file):
-        raise click.UsageError("say what to delete, with either --labeller ID or --file FILE")
+    if not (labeller or file):
+        raise click.UsageError("say what to delete, with --labeller ID, --file FILE or both")
     if file:
         # A row's id does not depend on its basis, but reading the row does.
-        labels = LabelFile(file, client.get_mechanism(name, newest=True), basis)
-        ids = [label.id for label in labels]
+        labels = _open(client, name, file, basis, choices, labeller)
+        ids = [label.id for label in labels if labeller in (None, label.labeller_id)]
         deleted = sum(
             client.delete_labels(name, ids=ids[start : start + _IDS_IN_ONE_CALL])
             for start in range(0, len(ids), _IDS_IN_ONE_CALL)

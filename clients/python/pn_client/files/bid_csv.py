@@ -1,95 +1,162 @@
-"""Auctions from a CSV file of bids. The formats are in docs/client.md."""
+"""Auctions from a CSV file of bids. The formats are in docs/files.md."""
 
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
-from pn_common.bid_tables import HEADERS, Amounts, Names, spelled_twice
+from pn_client.files.bid_rows import BidRow, understand
+from pn_common.bid_columns import ROUNDED_ID, ROUNDED_ID_CAUSE
+from pn_common.columns import Choices
 from pn_common.errors import InvalidInputError
-from pn_common.tables import OldTable, fold, quote
-from preferencenet.v1.auction_pb2 import Bid, Mechanism, RunAuctionRequest
+from pn_common.names import Names, spelled_twice
+from pn_common.numerals import Numerals
+from pn_common.tables import Table, quote
+from preferencenet.v1.auction_pb2 import FORMAT_RANKED, Bid, Mechanism, RunAuctionRequest
 
-_EXPECTED = "bidder, slot and bid, or with bidder and a column for each slot"
+_ROLES = ("auction", "bidder", "bid", "floor", "currency", "date")
 
 
-def read_bid_table(path: Path, text: str, mechanism: Mechanism) -> list[RunAuctionRequest]:
-    """One row for each bid, or one for each bidder with a column for each slot.
+def read_bid_table(
+    path: Path, text: str, mechanism: Mechanism, choices: Choices
+) -> tuple[list[RunAuctionRequest], list[str]]:
+    """The auctions, and notes for the user.
 
     A price that the server would reject is passed on, so that it shows among the rejected bids.
     """
-    slots = Names(mechanism.slots)
-    role_of = {fold(name): role for role, names in HEADERS.items() for name in names}
-
-    def is_header(cells: list[str]) -> bool:
-        roles = {role_of.get(fold(cell)) for cell in cells}
-        one_row_a_bid = "bid" in roles and ("slot" in roles or len(mechanism.slots) == 1)
-        return "bidder" in roles and (one_row_a_bid or any(map(slots.find, cells)))
-
-    table = OldTable(
-        path, text, is_header, f"{_EXPECTED} ({', '.join(map(quote, mechanism.slots))})"
+    keys = [*mechanism.ranked.attributes, *mechanism.ranked.context]
+    kind = _RankedAuction if mechanism.format == FORMAT_RANKED else _SlotsAuction
+    choices.check_roles([*_ROLES, *kind.ROLES, *(keys or mechanism.slots)])
+    table = Table(
+        path,
+        text,
+        lambda header: understand(header, choices, mechanism),
+        by_position=choices.by_position,
     )
-    at = {role: table.column(*names) for role, names in HEADERS.items()}
-    slot_at = _slot_columns(table, slots, mechanism) if at["bid"] is None else {}
-    price_places = [*slot_at.values(), at["bid"]]
-    amounts = Amounts(table, [*price_places, at["floor"]])
-    auctions: dict[str, _Auction] = {}
-    for line, cells in table.rows(p for p in [*at.values(), *price_places] if p is not None):
-        named = {role: cells[place] for role, place in at.items() if place is not None}
-        key = named.get("auction", "")
+    columns, notes = table.columns, [table.columns.summary()]
+    numerals = Numerals(table, columns.numeric)
+    auctions: dict[tuple[str, ...], _Auction] = {}
+    for line, cells in table.rows(columns.used):
+        row = BidRow(table, numerals, line, cells, notes)
+        for place in [*columns.places.get("auction", ()), columns.require("bidder")]:
+            if re.match(ROUNDED_ID, cells[place]):
+                raise table.error(line, ROUNDED_ID_CAUSE, place)
+        key = tuple(cells[place] for place in columns.places.get("auction", ()))
+        if not all(key):
+            raise row.error("its auction is empty")
         if key not in auctions:
-            auctions[key] = _Auction(key, mechanism)
-        floor = amounts.micros(line, cells, at["floor"])
-        if slot_at:
-            prices = {slot: amounts.micros(line, cells, place) for slot, place in slot_at.items()}
-        else:
-            typed = named.get("slot", mechanism.slots[0])
-            prices = {slots.find(typed) or typed: amounts.micros(line, cells, at["bid"])}
-        try:
-            if named.get("auction") == "":
-                raise InvalidInputError("its auction is empty")
-            auctions[key].add(named["bidder"], prices, floor)
-        except InvalidInputError as error:
-            raise table.error(line, error) from None
-    requests = [auction.request for auction in auctions.values()] or [RunAuctionRequest()]
-    for request in requests:
-        if cause := spelled_twice(bid.bidder_id for bid in request.bids):
-            raise InvalidInputError(f"{path}: {cause}")
-        request.currency = amounts.currency
-    return requests
-
-
-def _slot_columns(table: OldTable, slots: Names, mechanism: Mechanism) -> dict[str, int]:
-    found: dict[str, int] = {}
-    for place, name in enumerate(table.header):
-        if (slot := slots.find(name)) and found.setdefault(slot, place) != place:
-            raise InvalidInputError(f"{table.path} has two columns for the slot {quote(slot)}")
-    if missing := [slot for slot in mechanism.slots if slot not in found]:
-        # Read as "no bids", a mistyped header would go unnoticed.
-        raise InvalidInputError(
-            f"{table.path} has no column for the slot {quote(missing[0])}; add one, and leave it "
-            "empty if nobody bids"
-        )
-    return found
+            auctions[key] = kind("/".join(key), mechanism)
+        auctions[key].shared(row, "date")
+        auctions[key].add(row)
+    try:
+        return [auction.finish() for auction in auctions.values()] or [RunAuctionRequest()], notes
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{path}: {error}") from None
 
 
 class _Auction:
+    ROLES: Sequence[str] = ()
+
     def __init__(self, request_id: str, mechanism: Mechanism) -> None:
         self.request = RunAuctionRequest(request_id=request_id)
-        self._bidders = Names(mechanism.bidder_ids)
+        self.mechanism = mechanism
+        self._shared: dict[str, str] = {}
+
+    def add(self, row: BidRow) -> None:
+        raise NotImplementedError
+
+    def shared(self, row: BidRow, role: str) -> str:
+        """What this and earlier rows say of the whole auction."""
+        if (text := row.text(role)) and self._shared.setdefault(role, text) != text:
+            raise row.error(
+                f"an earlier row of this auction has another {role}. If they are separate "
+                "auctions, give --column auction=HEADER for each column that tells them apart"
+            )
+        return self._shared.get(role, "")
+
+    def finish(self) -> RunAuctionRequest:
+        bidders = [bid.bidder_id for bid in self.request.bids or self.request.candidates]
+        if cause := spelled_twice(bidders):
+            raise InvalidInputError(cause)
+        return self.request
+
+
+class _SlotsAuction(_Auction):
+    """One row for each bid, or one for each bidder with a column for each slot."""
+
+    ROLES = ("slot",)
+
+    def __init__(self, request_id: str, mechanism: Mechanism) -> None:
+        super().__init__(request_id, mechanism)
+        self._slots, self._bidders = Names(mechanism.slots), Names(mechanism.bidder_ids)
         self._bids: dict[str, Bid] = {}
 
-    def add(self, bidder: str, prices: dict[str, int | None], floor: int | None) -> None:
-        if floor is not None:
-            for slot in prices:
-                if self.request.floor_micros.setdefault(slot, floor) != floor:
-                    raise InvalidInputError(f"an earlier row gives {quote(slot)} another floor")
+    def add(self, row: BidRow) -> None:
+        if "bid" in row.columns.places:
+            typed = row.text("slot") if "slot" in row.columns.places else self.mechanism.slots[0]
+            prices = {self._slots.find(typed) or typed: row.bid(row.columns.require("bid"))}
+        else:
+            prices = {slot: row.bid(place) for slot, place in row.columns.slot_bids.items()}
+        floors = dict.fromkeys(prices, row.micros(row.columns.find("floor")))
+        for slot, place in row.columns.slot_floors.items():
+            if (own := row.micros(place)) is not None:
+                floors[slot] = max(own, floors.get(slot) or 0)
+        for slot, floor in floors.items():
+            if floor is not None and self.request.floor_micros.setdefault(slot, floor) != floor:
+                raise row.error(f"an earlier row gives {quote(slot)} another floor")
         given = {slot: micros for slot, micros in prices.items() if micros is not None}
-        if given and not (bidder and all(given)):
-            raise InvalidInputError("a bid needs a bidder and a slot")
-        if not bidder:
+        if given and not (row.text("bidder") and all(given)):
+            raise row.error("a bid needs a bidder and a slot")
+        if not (bidder := row.text("bidder")):
             return
         bidder = self._bidders.find(bidder) or bidder
         if bidder not in self._bids:
             self._bids[bidder] = self.request.bids.add(bidder_id=bidder)
         for slot, micros in given.items():
             if slot in self._bids[bidder].price_micros:
-                raise InvalidInputError(f"{quote(bidder)} bids on {quote(slot)} twice; keep one")
+                raise row.error(f"{quote(bidder)} bids on {quote(slot)} twice; keep one")
             self._bids[bidder].price_micros[slot] = micros
+
+
+class _RankedAuction(_Auction):
+    """One row for each candidate. A floor on a row without a bidder holds for all of them."""
+
+    ROLES = ("quality", "ad", "segment", "positions")
+
+    def add(self, row: BidRow) -> None:
+        request, ranked = self.request, self.mechanism.ranked
+        segment = self.shared(row, "segment")
+        request.segment = Names(ranked.segments).find(segment) or segment
+        if self.shared(row, "positions") and (positions := row.number("positions")) is not None:
+            if not (0 <= positions < 2**31 and positions.is_integer()):
+                raise row.error("positions must be a whole number, from 0")
+            request.positions = int(positions)
+        for key in ranked.context:
+            if value := self.shared(row, key):
+                request.context[key] = value
+        bid, floor = row.bid(row.columns.require("bid")), row.micros(row.columns.find("floor"))
+        if not row.text("bidder"):
+            if bid is not None:
+                raise row.error("a bid needs a bidder")
+            request.bid_floor_micros = max(request.bid_floor_micros, floor or 0)
+        elif bid is not None:
+            if (quality := row.number("quality")) is None and "quality" in row.columns.places:
+                row.note("it has no quality, so that is taken as 1")
+            attributes = {key: row.text(key) for key in ranked.attributes if key != "bidder"}
+            request.candidates.add(
+                bidder_id=row.text("bidder"),
+                ad_id=row.text("ad"),
+                bid_micros=bid,
+                quality=quality,
+                floor_micros=floor,
+                attributes={key: value for key, value in attributes.items() if value},
+            )
+
+    def finish(self) -> RunAuctionRequest:
+        """The floor that all candidates have is the auction's, so that --floor replaces it."""
+        request = self.request
+        common = min((candidate.floor_micros for candidate in request.candidates), default=0)
+        request.bid_floor_micros = max(request.bid_floor_micros, common)
+        for candidate in request.candidates:
+            if candidate.floor_micros == common >= 0:
+                candidate.floor_micros = 0
+        return super().finish()

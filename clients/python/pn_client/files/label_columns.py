@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from pn_common.bid_tables import Names
 from pn_common.errors import InvalidInputError
+from pn_common.names import Names
 from pn_common.tables import quote
 
 NO_BID = "no bid"

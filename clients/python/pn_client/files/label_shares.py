@@ -1,18 +1,21 @@
 """The allocations in a label file's rows: fractions or percentages, of slots or of bidders."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import islice
 
 from pn_client.files.label_columns import NO_BID, SHARE_HEADER, Layout, ShareColumns
+from pn_client.files.label_headers import LabelColumns
 from pn_common.errors import InvalidInputError
 from pn_common.labels import NOT_ELIGIBLE, misfit, split_cells
 from pn_common.numerals import Numerals, is_plain
-from pn_common.tables import OldTable, fold, quote
+from pn_common.tables import Table, fold, quote
 from preferencenet.v1 import labels_pb2 as pb
+from preferencenet.v1.auction_pb2 import Mechanism
 
+Rows = Callable[[], Iterator[tuple[int, list[str]]]]
 _SAMPLE_ROWS = 1000
 """How many rows decide what a file means, so that one mistyped row cannot."""
 _BASES = {"slot": False, "bidder": True, "basisslot": False, "basisbidder": True}
@@ -20,20 +23,28 @@ _BASIS_NAMES = ("slot", "bidder")
 
 
 class ShareReader:
-    def __init__(self, table: OldTable, layout: Layout, seats: int, basis: str | None) -> None:
-        self._table = table
-        self._seats = seats
+    def __init__(
+        self, table: Table[LabelColumns], rows: Rows, mechanism: Mechanism, basis: str | None
+    ) -> None:
+        self._table, self._rows = table, rows
+        self._seats = mechanism.seats
         self._given_basis = None if basis is None else _BASES[basis]
-        self._basis_at, self._layout_at = table.column("basis"), table.column("layout")
+        self._basis_at, self._layout_at = table.columns.find("basis"), table.columns.find("layout")
+        layout, names = (
+            Layout(tuple(mechanism.slots), tuple(mechanism.bidder_ids)),
+            table.columns.shares,
+        )
         if self._layout_at is not None:
             # Positions only: each row says what they stand for.
-            first = [m[2] for m in map(SHARE_HEADER.fullmatch, table.header) if m and m[1] in "aA"]
+            first = [m[2] for m in map(SHARE_HEADER.fullmatch, names) if m and m[1] in "aA"]
             count = sum(name[:2] in ("1_", "1 ") for name in first)
             layout = Layout(tuple(str(slot + 1) for slot in range(count)))
         try:
-            self._columns = ShareColumns.by_name(table.header, layout)
+            self._columns = ShareColumns.by_name(names, layout)
         except InvalidInputError as error:
             raise InvalidInputError(f"{table.path}: {error}") from None
+        if not self._columns.a:
+            raise InvalidInputError(f"{table.path} has no columns like a_<bidder>_<slot>")
         self._narrowed = lru_cache(64)(lambda text: self._columns.narrowed(Layout.from_json(text)))
         self.places = [place for row in self._columns.a + self._columns.b for place in row]
         self._numerals = Numerals(table, self.places)
@@ -145,7 +156,7 @@ class ShareReader:
     def _in_percent(self) -> bool:
         """Whether numbers without a % sign are percentages: in most rows, one is above 1."""
         above_one: Counter[bool] = Counter()
-        for line, cells in islice(self._table.rows(), _SAMPLE_ROWS):
+        for line, cells in islice(self._rows(), _SAMPLE_ROWS):
             with suppress(InvalidInputError):
                 numbers, bare = self._numbers(line, cells, [p for p in self.places if cells[p]])
                 if bare:
@@ -169,7 +180,7 @@ class ShareReader:
         """The basis that more of the rows without one of their own fit."""
         misfits: Counter[bool] = Counter()
         first_error = None
-        for count, (line, cells) in enumerate(self._table.rows()):
+        for count, (line, cells) in enumerate(self._rows()):
             if count >= _SAMPLE_ROWS and misfits[True] != misfits[False]:
                 break
             if self._basis_at is not None and cells[self._basis_at]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import IO
 
 from pn_client.files.label_columns import NO_BID, Layout, ShareColumns
-from pn_client.files.label_reader import ANSWER_WORDS, CHECK_WORDS, OPPOSITE, VOTE_HEADERS
+from pn_client.files.label_headers import ANSWER_WORDS, CHECK_WORDS, OPPOSITE, VOTE_HEADERS
 from pn_common.errors import InvalidInputError
 from pn_common.labels import join_cells
 from pn_common.tables import guard_formula, reads_back

@@ -1,0 +1,169 @@
+"""Which column of a label file holds what, in our own layout and in those of labelling tools."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from itertools import islice
+
+from pn_client.files.label_columns import SHARE_HEADER
+from pn_common.columns import Choices, Columns
+from pn_common.errors import InvalidInputError
+from pn_common.tables import MissingColumnError, bare, fold, quote
+from preferencenet.v1 import labels_pb2 as pb
+
+VOTE_HEADERS = {
+    pb.ANSWER_FAIR: "votes_fair",
+    pb.ANSWER_UNFAIR: "votes_unfair",
+    pb.ANSWER_A_FAIRER: "votes_a",
+    pb.ANSWER_B_FAIRER: "votes_b",
+}
+OPPOSITE = {
+    pb.ANSWER_FAIR: pb.ANSWER_UNFAIR,
+    pb.ANSWER_UNFAIR: pb.ANSWER_FAIR,
+    pb.ANSWER_A_FAIRER: pb.ANSWER_B_FAIRER,
+    pb.ANSWER_B_FAIRER: pb.ANSWER_A_FAIRER,
+}
+ANSWER_WORDS = {
+    pb.ANSWER_UNSPECIFIED: ("", "skip", "skipped", "na", "unsure", "unspecified"),
+    pb.ANSWER_FAIR: ("fair", "yes", "y", "true"),
+    pb.ANSWER_UNFAIR: ("unfair", "notfair", "no", "n", "false"),
+    pb.ANSWER_A_FAIRER: ("a", "afairer", "aisfairer"),
+    pb.ANSWER_B_FAIRER: ("b", "bfairer", "bisfairer"),
+}
+"""The first is the one that an export writes."""
+CHECK_WORDS = {pb.ATTENTION_CHECK_PASSED: "passed", pb.ATTENTION_CHECK_FAILED: "failed"}
+
+_ANSWERS = {word: answer for answer, words in ANSWER_WORDS.items() for word in words}
+_SIGNS = {"1": "fair", "1.0": "fair", "0": "unfair", "0.0": "unfair", "-": "skip", "?": "skip"}
+_LABELLER = ("labeller", "labeller_id", "labeler", "labeler_id")
+_PEOPLE = ("worker", "annotator", "rater", "participant", "respondent", "user")
+_USUAL_NAMES = {
+    **{name: (name,) for name in ("answer", "votes", *VOTE_HEADERS.values(), "basis", "layout")},
+    **{name: (name,) for name in ("question_id", "attention_check", "free_text")},
+    "labeller": (
+        *_LABELLER,
+        *(person + suffix for person in _PEOPLE for suffix in ("_id", "")),
+        *("completed_by", "prolific_pid", "username", "email_address", "email"),
+    ),
+    "create_time": (
+        *("create_time", "created_at", "timestamp", "submit_time"),
+        *("recorded_date", "end_date", "start_date"),
+    ),
+    "submission": ("annotation_id", "assignment_id", "response_id"),
+    "status": ("assignment_status", "was_cancelled"),
+}
+"""A `submission` is a tool's own id for one person's answer."""
+_SAID = {"answer", "votes", *VOTE_HEADERS.values(), "attention_check", "free_text", "labeller"}
+_PERSON_LIKE = re.compile(
+    "|".join([*_PEOPLE, "label+er|judge|voter|reviewer|contributor|person|subject|email|name$"])
+)
+_MTURK_PREFIX = re.compile(r"^(?:Input|Answer)\.")
+_SAMPLE_ROWS = 1000
+
+
+@lru_cache(maxsize=64)
+def answer_in(cell: str) -> pb.Answer.ValueType | None:
+    word = fold(_SIGNS.get(cell, cell)).removeprefix("answer")
+    return _ANSWERS.get(word) if word or not cell else None
+
+
+class LabelColumns(Columns):
+    """`shares` is the header with only the names that may be a share's, such as `a_1_top`."""
+
+    def __init__(self, header: Sequence[str], choices: Choices) -> None:
+        mapped_shares = list(filter(SHARE_HEADER.fullmatch, choices.given))
+        choices.check_roles([*_USUAL_NAMES, "id", *mapped_shares])
+        names = [bare(_MTURK_PREFIX.sub("", title)) for title in header]
+        super().__init__(header, choices, names)
+        self.shares = [""] * len(header)
+        for place in self.free():
+            self.shares[place] = names[place]
+        for name in mapped_shares:
+            self.shares[self.places.pop(name)[0]] = name
+        if not any(map(SHARE_HEADER.fullmatch, self.shares)):
+            raise MissingColumnError(
+                "it needs a header with columns like a_<bidder>_<slot>; map others with "
+                "--column a_1_SLOT=HEADER"
+            )
+        for role, usual in _USUAL_NAMES.items():
+            self.find(role, *usual)
+        self.time_is_certain = "create_time" in {*choices.given, *header}
+
+    def settle(
+        self,
+        shares: list[int],
+        questions: list[list[str]],
+        rows: Callable[[], Iterator[tuple[int, list[str]]]],
+        has_labeller: bool,
+    ) -> None:
+        """Find what the header alone does not show, once the shares have their columns."""
+        self.places["shares"] = shares
+        for answer, name in VOTE_HEADERS.items():
+            if name in self.places and VOTE_HEADERS[OPPOSITE[answer]] not in self.places:
+                raise InvalidInputError(f"the column {VOTE_HEADERS[OPPOSITE[answer]]} is missing")
+        sample = [cells for _, cells in islice(rows(), _SAMPLE_ROWS)]
+        if self.places.keys().isdisjoint(["answer", *VOTE_HEADERS.values()]):
+            self.places["answer"] = [self._answer_by_content(questions[:1], sample)]
+        if self._named("submission", "assignment_id"):
+            self.find("reject", "reject")
+        if self._named("submission", "response_id"):
+            self.find("status", "status")
+            # Each response to a survey is one person's.
+            if not has_labeller:
+                self.places.setdefault("labeller", self.places["submission"])
+        filled = [place for place in self.free() if any(cells[place] for cells in sample)]
+        if "labeller" not in self.places and not has_labeller:
+            for place in filled:
+                if _PERSON_LIKE.search(fold(self.header[place])):
+                    raise InvalidInputError(
+                        f"the column {quote(self.header[place])} may say who answered. If so, pass "
+                        "--column labeller=HEADER; if one person did, pass --labeller ID"
+                    )
+        # In another tool's file, `id` is a task's or a row's, which other people's files repeat.
+        ours = self._named("labeller", *_LABELLER) or not (
+            has_labeller or "labeller" in self.places or len(filled) > 1
+        )
+        self.find("id", "label_id", *["id"] * (ours and "submission" not in self.places))
+
+    @property
+    def lacks_labeller(self) -> bool:
+        """Whether the rows are single people's answers, and nothing says whose."""
+        return self.places.keys().isdisjoint(["labeller", "votes", *VOTE_HEADERS.values()])
+
+    def distinguishing(self) -> list[tuple[str, int]]:
+        """The names and places of the other columns that tell two rows with one answer apart.
+
+        A submission's id is enough, and outlasts changes to the rest, such as its approval.
+        """
+        read = {*_SAID, "shares", "basis", "layout"}
+        known = self.ignored.union(*(at for role, at in self.places.items() if role in read))
+        others = self.places.get("submission") or set(range(len(self.header))) - known
+        return sorted((fold(self.header[place]), place) for place in others)
+
+    def _named(self, role: str, *names: str) -> bool:
+        place = self.find(role)
+        return place is not None and fold(self.header[place]) in map(fold, names)
+
+    def _answer_by_content(self, questions: list[list[str]], sample: list[list[str]]) -> int:
+        """The only column of answers in words whose question or answers speak of fairness."""
+        found = []
+        for place in self.free():
+            cells = {row[place] for row in sample} - {""}
+            words = " ".join([self.header[place], *(row[place] for row in questions), *cells])
+            in_words = all(cell[0].isalpha() and answer_in(cell) is not None for cell in cells)
+            asks = re.findall("(?:un|not )?fair", words.casefold())
+            # "Yes" to "Is this unfair?" would be read the wrong way round.
+            if (
+                cells
+                and in_words
+                and asks
+                and (set(asks) == {"fair"} or "fair" in fold("".join(cells)))
+            ):
+                found.append(place)
+        if len(found) != 1:
+            titles = ", ".join(quote(self.header[place]) for place in (found or self.free())[:20])
+            raise InvalidInputError(
+                "it needs a header with answer, or with vote counts such as votes_a and votes_b. "
+                f"Pass --column answer=HEADER to pick one of: {titles or 'none is left'}"
+            )
+        return found[0]

@@ -1,0 +1,143 @@
+"""A first look at a log that has no spec yet: its currency, slots, attributes and context."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from pathlib import Path
+
+import polars as pl
+
+from pn_common.currencies import CURRENCY_MARK, currencies_of
+from pn_common.errors import InvalidInputError
+from pn_common.numerals import is_missing
+from pn_common.tables import fold, quote
+from pn_core.auction_log.files import read_entries
+from pn_core.records import MAX_ATTRIBUTES
+from pn_trainer.traffic.log_columns import LogColumns, Wanted
+from pn_trainer.traffic.log_served import served_files
+from pn_trainer.traffic.log_sources import Batch, library_errors, log_files, read_batches
+
+_SAMPLE = 100_000
+"""Rows, or a server's auctions."""
+_MOST_VALUES = 50
+_OUTCOME = re.compile(r"win(?!dow)|won|price|paid|cost|status|click|result|outcome|reason|rank")
+"""Not known before an auction, so no reserve can depend on it."""
+_AUDIENCE = re.compile(r"segment|gender|sex|^(?:user|viewer)?age|race|ethnic|religio|audience")
+"""A reserve that depended on one of these would price people by who they are."""
+
+
+@dataclass
+class Survey:
+    """No slots means a ranked auction."""
+
+    currency: str = ""
+    """Empty where the log states none."""
+    slots: list[str] = field(default_factory=list)
+    """The busiest first."""
+    attributes: list[str] = field(default_factory=list)
+    context: list[str] = field(default_factory=list)
+    audience: list[str] = field(default_factory=list)
+    """Columns that could serve as the segment."""
+    mechanism: str = ""
+    """Whose auctions these are, in a server's log."""
+
+
+def survey_log(path: Path, columns: LogColumns, mechanism: str = "") -> Survey:
+    files = log_files(path)
+    if served := served_files(path, files):
+        return _survey_served(served[0], mechanism)
+    batches = _batches(files, Wanted(columns, "", surveying=True))
+    if (first := next(batches, None)) is None:
+        raise InvalidInputError(f"{path} has no bids")
+    with library_errors(path):
+        sample = first.rows.head(_SAMPLE).collect()
+        survey = Survey(_currency(first, sample))
+        if first.columns.find("slot") is None:
+            _sort_columns(survey, first, sample)
+        else:
+            survey.slots = _slots(chain([first], batches))
+    return survey
+
+
+def _batches(files: list[Path], wanted: Wanted) -> Iterator[Batch]:
+    for file in files:
+        with library_errors(file):
+            yield from read_batches(file, wanted, []) if file.stat().st_size else ()
+
+
+def _currency(batch: Batch, sample: pl.DataFrame) -> str:
+    """The first that is stated. Reading the log then refuses any other."""
+    bid = batch.columns.require("bid")
+    cells = sample[str(bid)].cast(pl.String).str.extract(f"({CURRENCY_MARK})")
+    columns = [sample[str(place)].cast(pl.String) for place in batch.columns.places["currency"]]
+    marks = [batch.columns.money[bid].currency]
+    for column in [*columns, cells]:
+        marks += column.drop_nulls().str.strip_chars().unique(maintain_order=True).to_list()
+    stated = [currencies_of(mark) for mark in marks if not is_missing(mark)]
+    return next((codes[0] for codes in stated if len(codes) == 1), "")
+
+
+def _slots(batches: Iterator[Batch]) -> list[str]:
+    rows: Counter[str] = Counter()
+    spelled: dict[str, str] = {}
+    for batch in batches:
+        slot = pl.col(str(batch.columns.require("slot"))).cast(pl.String).str.strip_chars()
+        counts = batch.rows.group_by(slot, maintain_order=True).len().collect()
+        for name, count in counts.drop_nulls().iter_rows():
+            if not is_missing(name):
+                rows[spelled.setdefault(name.casefold(), name)] += count
+    return [name for name, _ in rows.most_common()]
+
+
+def _sort_columns(survey: Survey, batch: Batch, sample: pl.DataFrame) -> None:
+    """Of the columns with few values, a bidder's are attributes and an auction's are context."""
+    columns = batch.columns
+    auction = [str(place) for place in columns.places["auction"]]
+
+    def is_fixed_by(keys: list[str], name: str) -> bool:
+        values = sample.group_by(keys).agg(pl.col(name).drop_nulls().n_unique())[name]
+        return (values > 1).sum() <= len(values) // 100
+
+    for place in columns.free():
+        title, cells = columns.header[place], sample[str(place)]
+        if cells.dtype.is_nested() or not 0 < len(title) <= 128 or _OUTCOME.search(fold(title)):
+            continue
+        values = cells.cast(pl.String).drop_nulls().unique()
+        if not 2 <= len(values) <= _MOST_VALUES or values.str.contains(r"^\d*[.,]\d+$").any():
+            continue
+        in_words = values.cast(pl.Float64, strict=False).null_count() > 0
+        if _AUDIENCE.search(fold(title)):
+            survey.audience.append(title)
+        elif is_fixed_by([str(columns.require("bidder"))], cells.name):
+            # One value for each bidder is only another name for it.
+            if len(values) < sample[str(columns.require("bidder"))].n_unique():
+                survey.attributes.append(title)
+        elif in_words and auction and is_fixed_by(auction, cells.name):
+            survey.context.append(title)
+    del survey.attributes[MAX_ATTRIBUTES:], survey.context[MAX_ATTRIBUTES:]
+
+
+def _survey_served(path: Path, mechanism: str) -> Survey:
+    entries = (entry for entry in read_entries(path) if mechanism in ("", entry.request.mechanism))
+    survey, slots = Survey(), Counter[str]()
+    attributes: dict[str, None] = {}
+    context: dict[str, None] = {}
+    for entry in islice(entries, _SAMPLE // 10):
+        request = entry.request
+        if survey.mechanism not in ("", request.mechanism):
+            raise InvalidInputError(
+                f"{path} has auctions of {quote(survey.mechanism)} and of "
+                f"{quote(request.mechanism)}; pick one with --name"
+            )
+        survey.mechanism, survey.currency = request.mechanism, entry.result.currency
+        slots.update(
+            slot for bidder in entry.result.bidders if request.bids for slot in bidder.allocation
+        )
+        attributes |= dict.fromkeys(request.candidates.attributes if request.candidates else ())
+        context |= dict.fromkeys(request.context)
+    survey.slots = [slot for slot, _ in slots.most_common()]
+    survey.attributes = [key for key in attributes if not _AUDIENCE.search(fold(key))]
+    survey.context = [key for key in context if not _AUDIENCE.search(fold(key))]
+    return survey
