@@ -5,11 +5,14 @@ from functools import singledispatch
 
 from pn_core.bundles.bundle import Bundle
 from pn_core.bundles.manifest import Audit
+from pn_core.formats.ranked.bundle import RankedBundle
 from pn_core.formats.slots.bundle import SlotsBundle
 from pn_trainer.evaluation.audit import audit_afresh
+from pn_trainer.pipeline.ranked_run import audit_again, train_ranked
 from pn_trainer.pipeline.slots_run import train_slots
 from pn_trainer.pipeline.workshop import Workshop
 from pn_trainer.specs.common import Spec
+from pn_trainer.specs.ranked import RankedSpec
 from pn_trainer.specs.slots import SlotsSpec
 
 
@@ -32,4 +35,6 @@ def audit(
 
 
 train.register(SlotsSpec, train_slots)
+train.register(RankedSpec, train_ranked)
+audit.register(RankedBundle, audit_again)
 audit.register(SlotsBundle, audit_afresh)

@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from pn_core.bundles.manifest import Estimate, Manifest
+from pn_core.formats.ranked.manifest import RankedManifest
 from pn_core.formats.slots.manifest import SlotsManifest
 from pn_trainer.evaluation.gates import regret_budget
 from pn_trainer.specs.slots import SlotsSpec
@@ -62,6 +63,36 @@ def _(manifest: SlotsManifest) -> dict[str, str]:
         rows["  mean, from bidders under a floor"] = money(regret.under_floor, 1)
     rows["revenue in the searched auctions"] = money(regret.truthful_revenue)
     rows["  if each makes the best bid found"] = money(regret.best_response_revenue)
+    return rows
+
+
+@figures.register
+def _(manifest: RankedManifest) -> dict[str, str]:
+    audit = manifest.audit
+    if audit is None:
+        return {}
+    digits = max(2, 3 - math.floor(math.log10(max(1e-9, audit.revenue.value))))
+
+    def money(estimate: Estimate) -> str:
+        return f"{estimate.value:,.{digits}f} ± {estimate.error:,.{digits}f}"
+
+    def against(ours: float, theirs: float) -> str:
+        return f"{theirs:,.{digits}f}" + (f" (this version: {ours / theirs - 1:+.1%})" if theirs else "")
+
+    revenue = audit.revenue.value
+    rows = {"auctions audited": f"{audit.auctions:,}", "ranks by": manifest.method}
+    rows[f"revenue ({manifest.auction.currency})"] = money(audit.revenue)
+    rows |= {f"  {name}": against(revenue, each.value) for name, each in audit.baselines.items()}
+    rows["  GSP"] += "; bidders lower their bids under GSP, so its figure does not last"
+    rows["welfare"] = money(audit.welfare)
+    rows["  under VCG"] = against(audit.welfare.value, audit.baseline_sales["VCG"].welfare)
+    rows["share sold"] = _percent(audit.share_sold)
+    for fall, fallen in audit.if_bids_fall.items():
+        tuned = audit.baselines_if_bids_fall[fall]["tuned VCG"]
+        rows[f"revenue if all bids fall by {fall}%"] = money(fallen)
+        rows[f"  tuned VCG, {fall}% lower"] = against(fallen.value, tuned)
+    truthful = manifest.auction.pricing == "truthful"
+    rows["regret"] = "0, proven" if truthful else f"{money(audit.regret)}, exact"
     return rows
 
 

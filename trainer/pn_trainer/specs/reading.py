@@ -11,12 +11,15 @@ from pn_common.errors import InvalidInputError
 from pn_common.tables import read_text
 from pn_core.settings import complaints, require
 from pn_trainer.specs.common import Spec
+from pn_trainer.specs.ranked import RankedSpec
 from pn_trainer.specs.slots import SlotsSpec
 
 
 def parse_spec(table: dict[str, Any]) -> Spec:
     """The spec of whichever format the `[auction]` table describes."""
-    return SlotsSpec.model_validate(table)
+    auction = table.get("auction")
+    ranked = isinstance(auction, dict) and "positions" in auction
+    return (RankedSpec if ranked else SlotsSpec).model_validate(table)
 
 
 def _decimal(text: str) -> Decimal:

@@ -1,18 +1,35 @@
 """What the manifest of a ranked auction adds."""
 
+from functools import cached_property
+
 from pn_core.bundles.manifest import Audit, Estimate, Manifest, Record
 from pn_core.formats.ranked.settings import RankedAuction
+
+POOL = 0
+"""The code of a value that is rare, missing or unknown."""
 
 
 class Vocabulary(Record):
     """The values of one attribute or context key, as the numbers that the graphs take."""
 
     codes: dict[str, int]
-    """By value, without regard to letter case. A value too rare to stand alone has `POOL`."""
+    """By value. A value too rare to stand alone has `POOL`."""
+
+    @property
+    def size(self) -> int:
+        return 1 + max(self.codes.values(), default=POOL)
+
+    def code_of(self, value: str, unknown: int = POOL) -> int:
+        """Letter case and spaces around a value make no difference."""
+        return self._folded.get(fold_value(value), unknown)
+
+    @cached_property
+    def _folded(self) -> dict[str, int]:
+        return {fold_value(value): code for value, code in self.codes.items()}
 
 
-POOL = 0
-"""The code of a value that is rare, missing or unknown."""
+def fold_value(value: str) -> str:
+    return value.strip().casefold()
 
 
 class Sales(Record):

@@ -41,7 +41,7 @@ class Batch:
         self._manifest, self._scoring = manifest, scoring
         self._requests, self._screened, self._field = requests, screened, screened.field
         self._names = list(manifest.auction.positions)
-        self._weights = np.array(list(manifest.auction.positions.values()))
+        self._weights = np.array(manifest.auction.weights)
         self._truthful = manifest.auction.pricing == "truthful"
         self._ranking = rank(self._field, scoring, len(self._names), self._tie_key)
         self._winners = price(

@@ -44,11 +44,7 @@ class Screener:
 
     def __init__(self, manifest: RankedManifest) -> None:
         self._auction = manifest.auction
-        self._codes = {key: each.codes for key, each in manifest.vocabularies.items()}
-        self._folded = {
-            key: {value.strip().casefold(): code for value, code in codes.items()}
-            for key, codes in self._codes.items()
-        }
+        self._vocabularies = manifest.vocabularies
 
     def check(self, request: Request) -> None:
         """Raises InvalidInputError for a request that is ambiguous as a whole."""
@@ -138,7 +134,7 @@ class Screener:
         auction = self._auction
         codes = np.full((len(auction.keys) or 1, counts.sum()), POOL)
         for row, key in enumerate(auction.keys):
-            if not self._codes[key]:
+            if not self._vocabularies[key].codes:
                 continue
             if key in auction.context:
                 values = [[request.context.get(key, "")] for request in requests]
@@ -159,7 +155,7 @@ class Screener:
         self, key: str, values: list[list[str]], warnings: list[list[AuctionWarning]]
     ) -> Ints:
         """The codes of each auction's values, end to end."""
-        exact, total = self._codes[key], sum(map(len, values))
+        exact, total = self._vocabularies[key].codes, sum(map(len, values))
         found = map(exact.get, chain.from_iterable(values), repeat(_UNKNOWN))
         codes = np.fromiter(found, np.int64, total)
         if not total or codes.min() != _UNKNOWN:
@@ -168,9 +164,9 @@ class Screener:
         for own, own_warnings in zip(values, warnings, strict=True):
             unknown = set()
             for place in np.flatnonzero(codes[start : start + len(own)] == _UNKNOWN).tolist():
-                code = self._folded[key].get(own[place].strip().casefold())
-                codes[start + place] = POOL if code is None else code
-                if code is None:
+                code = self._vocabularies[key].code_of(own[place], _UNKNOWN)
+                codes[start + place] = POOL if code == _UNKNOWN else code
+                if code == _UNKNOWN:
                     unknown.add(own[place])
             if unknown:
                 own_warnings.append(_unknown_value(key, unknown))

@@ -29,6 +29,10 @@ class RankedAuction(Section):
     currency: Currency = "USD"
 
     @property
+    def weights(self) -> list[float]:
+        return list(self.positions.values())
+
+    @property
     def keys(self) -> tuple[str, ...]:
         """All that a reserve may depend on: the attributes, then the context."""
         return self.attributes + self.context

@@ -1,0 +1,1 @@
+"""What ranked auctions earn, through gRPC, on auctions that training never saw."""
