@@ -11,7 +11,7 @@ from pn_core.formats.ranked.manifest import RankedManifest, Vocabulary
 from pn_core.formats.ranked.settings import RankedAuction
 from preferencenet.v1 import auction_pb2 as pb
 from tests.support import job_board
-from tests.support.bundles import cached_files
+from tests.support.cache import cached_files
 
 AUCTION = {
     "positions": job_board.POSITIONS,
@@ -58,7 +58,7 @@ def messages(market, auctions, mechanism="jobs", **fields):
 
 def make_ranked(kind="trained", *, name="jobs", **auction):
     """A new version. `kind` is "trained", "random", "squashed" or "plain" (no learning)."""
-    files = cached_files(f"ranked {kind}", lambda: _rule(kind).export(len(VALUES)), __file__)
+    files = cached_files(f"ranked {kind}", lambda: _rule(kind).export(len(VALUES)))
     manifest = RankedManifest(
         name=name,
         created_at=datetime.now(UTC),

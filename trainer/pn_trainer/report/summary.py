@@ -77,7 +77,9 @@ def _(manifest: RankedManifest) -> dict[str, str]:
         return f"{estimate.value:,.{digits}f} ± {estimate.error:,.{digits}f}"
 
     def against(ours: float, theirs: float) -> str:
-        return f"{theirs:,.{digits}f}" + (f" (this version: {ours / theirs - 1:+.1%})" if theirs else "")
+        return f"{theirs:,.{digits}f}" + (
+            f" (this version: {ours / theirs - 1:+.1%})" if theirs else ""
+        )
 
     revenue = audit.revenue.value
     rows = {"auctions audited": f"{audit.auctions:,}", "ranks by": manifest.method}
