@@ -1,10 +1,14 @@
 """Rules for a label's ids and shares, which label files and the server both apply."""
 
+import hashlib
 import re
 from collections.abc import Sequence
 
 MAX_ID_LENGTH = 256
 MAX_FREE_TEXT_LENGTH = 10_000
+MAX_SEATS = 128
+MAX_VOTES = 1_000_000
+"""For and against together, in one label."""
 MAX_QUESTIONS = 5000
 """In one call of NextQuestions."""
 NOT_ELIGIBLE = -1.0
@@ -19,6 +23,11 @@ def bad_id(text: str) -> str | None:
     if len(text) > MAX_ID_LENGTH:
         return f"is longer than {MAX_ID_LENGTH} characters"
     return "holds a line break or control character" if _CONTROL.search(text) else None
+
+
+def withdrawable_id(key: str) -> str:
+    """The id of a label that whoever knows `key` can withdraw. The id does not reveal the key."""
+    return "w" + hashlib.sha256(key.encode()).hexdigest()[:32]
 
 
 def _rounding(shares: Sequence[float]) -> float:

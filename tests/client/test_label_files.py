@@ -132,7 +132,7 @@ def test_import_is_all_or_nothing_and_repeatable(site, tmp_path):
 
     path.write_text(rows)
     assert "3 labels stored, 0 duplicates, 1 skipped" in site.run("import", name, path)
-    publish(site.models, name, slots=("men", "women"))
+    publish(site.models, name)
     path.write_text(rows + "0.1,0.1,0.1,0.1,fair\n")
     assert "1 label stored, 3 duplicates, 1 skipped" in site.run("import", name, path)
     assert "Deleted 4 labels" in site.run("delete", name, "--file", path)
@@ -201,7 +201,7 @@ def test_export_then_import_gives_the_same_labels(site, tmp_path_factory, labels
     name = site.mechanism()
     for number, (label, id_) in enumerate(zip(labels, ids, strict=False)):
         label.id = f"{id_}/{number}"
-    site.client.submit_labels(name, labels)
+    site.client.import_labels(name, labels)
     text = round_trip(site, name, tmp_path_factory.mktemp("export") / "labels.csv")
     cells = [cell for row in csv.reader(io.StringIO(text)) for cell in row]
     assert not [cell for cell in cells if cell.startswith(tuple("=+-@\t"))]

@@ -156,6 +156,15 @@ def test_an_unavailable_server_is_retried_with_the_same_seed_but_an_overloaded_o
     assert first != retried[0] == retried[1] == retried[2]
 
 
+def test_an_overloaded_server_is_retried_on_request():
+    with (
+        failing_server(grpc.StatusCode.RESOURCE_EXHAUSTED) as (address, calls),
+        Client(address, retry_overload=True) as client,
+    ):
+        client.run_auction("feed", BIDS)
+    assert len(calls) == 2
+
+
 def test_calls_carry_the_token_over_each_connection_in_turn():
     with (
         failing_server() as (address, calls),

@@ -1,18 +1,24 @@
 import math
 import queue
+import sqlite3
 import threading
+from contextlib import closing
 
 import grpc
 import numpy as np
 import pytest
 
 from pn_client import CallError, label_for
+from pn_common.labels import withdrawable_id
 from pn_core.bundles.manifest import LabelUse, PreferenceInfo
 from pn_core.formats.slots.settings import SlotsAuction
+from pn_core.labels.matching import count_misfits
+from pn_core.labels.store import LabelStore
 from pn_core.labels.training import FAILED_CHECK, stored_labels
 from preferencenet.v1 import labels_pb2 as pb
 from preferencenet.v1.labels_pb2_grpc import LabelServiceStub
 from tests.support.labelling import publish, running_site, verdict
+from tests.support.server import eventually
 
 HALVES = pb.Allocation(bidders=2, shares=[0.5] * 4)
 
@@ -61,6 +67,9 @@ def test_labels_that_do_not_fit_a_later_spec_are_counted(site, was, now, left_ou
     auction = SlotsAuction(**{"slots": ("women", "men"), "bidders": was, **now})
     found = stored_labels(site.labels_url, name, auction)
     assert found.left_out == left_out
+    with closing(LabelStore(site.labels_url, create=False)) as store:
+        stored = [label for _, label in store.scan(name)]
+    assert count_misfits(stored, auction) == sum(left_out.values())
     assert len(found.labels) == len(found.fingerprints) == 2 - sum(left_out.values())
     assert len(found.known) == 2
     if len(found.labels):
@@ -130,6 +139,65 @@ def test_one_bad_label_stores_none(site, bad, cause):
         site.client.submit_labels(name, [verdict("good"), bad])
     assert caught.value.code == grpc.StatusCode.INVALID_ARGUMENT
     assert site.labels(name) == []
+
+
+@pytest.mark.parametrize(
+    ("shares", "names", "same"),
+    [
+        ([0.2, 0.1, 0.4, 0.3], {"slots": ["Men", "Women"], "bidder_ids": ["a", "b"]}, True),
+        ([0.3, 0.4, 0.1, 0.2], {"bidder_ids": ["b", "a"]}, True),
+        ([0.2, 0.1, 0.4, 0.3], {}, False),
+        ([0.3, 0.4, 0.1, 0.2], {}, False),
+        ([0.1, 0.2, 0.3, 0.4], {"slots": ["men", "women"], "bidder_ids": ["a", "b"]}, False),
+        ([0.1, 0.2, 0.3, 0.4], {"bidder_ids": ["a", "c"]}, False),
+        ([0.1, 0.2, 0.3, 0.4, 0, 0], {"bidder_ids": ["a", "b", "c"]}, False),
+    ],
+)
+def test_only_the_same_label_is_a_duplicate(site, shares, names, same):
+    name, again = site.mechanism(bidders=("a", "b")), [verdict("1", shares, names=names)]
+    site.client.submit_labels(name, [verdict("1")])
+    if same:
+        assert site.client.submit_labels(name, again).duplicates == 1
+    else:
+        with pytest.raises(CallError, match="already belongs to another label"):
+            site.client.submit_labels(name, again)
+
+
+def test_a_label_is_withdrawn_by_its_key_and_not_by_its_id(site):
+    name, id_ = site.mechanism(), withdrawable_id("secret")
+    site.client.submit_labels(name, [verdict(id_), verdict("other")])
+    site.client.submit_labels(name, [], withdraw_keys=[id_, "other"])
+    with pytest.raises(CallError, match="already belongs"):
+        site.client.submit_labels(name, [verdict("other", votes=2)], withdraw_keys=["secret"])
+    assert len(site.labels(name)) == 2
+    site.client.submit_labels(name, [verdict("changed")], withdraw_keys=["secret"])
+    assert [label.id for label in site.labels(name)] == ["other", "changed"]
+    assert len(site.for_training(name).known) == 3
+
+
+def test_labels_can_be_imported_before_the_first_training(site):
+    named = verdict(names={"slots": ["men", "women"]})
+    with pytest.raises(CallError, match="name the slots"):
+        site.client.import_labels("early", [verdict()], untrained=True)
+    with pytest.raises(CallError, match="no spec can have the name"):
+        site.client.import_labels("../early", [named], untrained=True)
+    assert site.client.import_labels("early", [named], untrained=True).stored == 1
+    publish(site.models, "early")
+    assert site.for_training("early").labels.a.ravel().tolist() == [0.2, 0.1, 0.4, 0.3]
+
+
+def test_the_service_is_not_serving_while_writes_fail(tmp_path):
+    refuse = "CREATE TRIGGER refuse BEFORE INSERT ON labels BEGIN SELECT RAISE(FAIL, 'full'); END"
+    with running_site(tmp_path) as site, closing(sqlite3.connect(tmp_path / "labels.db")) as db:
+        name = site.mechanism()
+        eventually(lambda: site.server.is_serving("LabelService"))
+        db.execute(refuse)
+        with pytest.raises(CallError, match="full"):
+            site.client.submit_labels(name, [verdict()])
+        eventually(lambda: not site.server.is_serving("LabelService"))
+        db.execute("DROP TRIGGER refuse")
+        eventually(lambda: site.server.is_serving("LabelService"))
+        assert db.execute("SELECT count(*) FROM labels").fetchone() == (0,)
 
 
 def test_status_codes(site):

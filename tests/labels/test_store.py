@@ -16,7 +16,8 @@ from alembic.script import ScriptDirectory
 from pn_common.errors import InvalidInputError
 from pn_core.formats.slots.settings import SlotsAuction
 from pn_core.labels import schema
-from pn_core.labels.records import Answer, Label, Layout, pack_shares
+from pn_core.labels.grid import layout_of
+from pn_core.labels.records import Answer, Label, dump_layout, pack_shares
 from pn_core.labels.store import IdTakenError, LabelStore, StoreUnavailableError
 from pn_core.labels.training import FAILED_CHECK, stored_labels
 from tests.support.labelling import ROOT
@@ -24,7 +25,7 @@ from tests.support.server import eventually
 from tests.support.services import postgres_cluster
 
 AUCTION = SlotsAuction(slots=("women", "men"), bidders=2)
-LAYOUT = Layout.of(AUCTION)
+LAYOUT = layout_of(AUCTION)
 
 
 def label(id_, labeller_id="p1", question_id="", answer=Answer.FAIR, free_text=""):
@@ -34,7 +35,7 @@ def label(id_, labeller_id="p1", question_id="", answer=Answer.FAIR, free_text="
         labeller_id,
         question_id,
         1,
-        LAYOUT.stored,
+        dump_layout(LAYOUT),
         False,
         a,
         b"",
@@ -96,14 +97,14 @@ def test_writers_at_once_store_each_label_once(store):
 
 
 def test_deleted_labels_stay_known_to_the_trainer(store, url):
-    store.add("feed", [[label("1"), label("2", "p2"), label("3", "p2")]])
+    store.add("feed", [[label("1"), label("2", "p2"), label("3", "p2", answer=Answer.NONE)]])
     store.add("other", [[label("2", "p2")]])
     before = stored_labels(url, "feed", AUCTION)
     assert store.delete("feed", labeller_id="p2", ids=["1", "2"]) == 1
     assert store.delete("feed", labeller_id="p2") == 1
     after = stored_labels(url, "feed", AUCTION)
     assert after.fingerprints.tolist() == before.fingerprints.tolist()[:1]
-    assert set(after.known) == set(before.fingerprints)
+    assert set(after.known) == set(before.known) > set(before.fingerprints)
     assert ids(store, "other") == ["2"]
     with pytest.raises(InvalidInputError, match="which labels"):
         store.delete("feed")
@@ -189,11 +190,53 @@ def test_a_file_that_is_no_database_is_named(tmp_path):
         stored_labels(f"sqlite:///{tmp_path}/labels.db", "feed", AUCTION)
 
 
-def test_a_store_in_the_first_format_opens_whole(tmp_path):
-    shutil.copy(ROOT / "tests/labels/fixtures/format-0001.sqlite", tmp_path / "labels.db")
+def test_only_the_owner_can_read_the_files_of_a_new_store_or_an_old_one(tmp_path):
+    shutil.copy(ROOT / "tests/labels/fixtures/format-0001.sqlite", tmp_path / "old.db")
+    (tmp_path / "old.db").chmod(0o644)
+    for name in ("old.db", "new.db"):
+        with closing(LabelStore(f"sqlite:///{tmp_path}/{name}", create=True)) as store:
+            assert store.ping()
+            files = [tmp_path / f"{name}{suffix}" for suffix in ("", "-wal", "-shm")]
+            assert {file.stat().st_mode & 0o777 for file in files} == {0o600}
+
+
+def test_a_long_write_does_not_make_the_store_unhealthy(store):
+    def batches():
+        yield [label("1")]
+        assert store.ping()
+
+    assert store.add("feed", batches()) == (1, 0)
+
+
+@pytest.mark.parametrize("url", ["postgresql"], indirect=True)
+def test_a_read_only_database_is_unhealthy_before_any_label_is_sent(store, url):
+    assert store.ping()
+    read_only = sa.make_url(url).update_query_dict(
+        {"options": "-c default_transaction_read_only=on"}
+    )
+    with closing(LabelStore(read_only.render_as_string(False), create=True)) as standby:
+        assert (ids(standby), standby.ping()) == ([], False)
+
+
+def test_a_submission_withdraws_and_stays_within_its_labellers_room(store, monkeypatch):
+    monkeypatch.setattr("pn_core.labels.store.MAX_LABELLER_BYTES", 1000)
+    store.submit("feed", [label("1", free_text="x" * 500)], [])
+    with pytest.raises(InvalidInputError, match="limit for one labeller"):
+        store.submit("feed", [label("2", free_text="x" * 500)], [])
+    store.submit("feed", [label("2", free_text="x" * 500)], ["1"])
+    assert ids(store) == ["2"]
+
+
+@pytest.mark.parametrize("migrate", [False, True])
+@pytest.mark.parametrize("revision", ["0001", "0002"])
+def test_a_stored_format_opens_whole(tmp_path, revision, migrate):
+    shutil.copy(ROOT / f"tests/labels/fixtures/format-{revision}.sqlite", tmp_path / "labels.db")
     url = f"sqlite:///{tmp_path}/labels.db"
-    with closing(LabelStore(url, create=True)) as store:
+    with closing(LabelStore(url, create=migrate)) as store:
         assert [label.free_text for _, label in store.scan("feed")] == [*[""] * 4, "Même mélange."]
+    with sa.create_engine(url, poolclass=sa.NullPool).connect() as connection:
+        found = connection.exec_driver_sql("SELECT version_num FROM label_store_version").scalar()
+    assert found == (schema.LABEL_STORE.revision if migrate else revision)
     found = stored_labels(
         url, "feed", SlotsAuction(slots=("women", "men"), bidders=("acme", "zenith"))
     )

@@ -141,18 +141,34 @@ def next_questions(
 
 
 def submit_labels(
-    client: Connection, mechanism: str, labels: Iterable[Label], *, timeout_s: float | None = None
+    client: Connection,
+    mechanism: str,
+    labels: Iterable[Label],
+    *,
+    withdraw_keys: Iterable[str] = (),
+    timeout_s: float | None = None,
 ) -> Call[labels_pb2.SubmitLabelsResponse]:
-    """Store all of the labels or none. For more than a few thousand, use `import_labels`."""
-    request = _requests.submission(mechanism, labels)
+    """Store all of the labels or none. For more than a few thousand, use `import_labels`.
+
+    Each of `withdraw_keys` first erases the label whose id is `withdrawable_id(key)`.
+    """
+    request = _requests.submission(mechanism, labels, withdraw_keys)
     return Call(client._labels.SubmitLabels, request, client._deadline(timeout_s))
 
 
 def import_labels(
-    client: Connection, mechanism: str, labels: Iterable[Label], *, timeout_s: float | None = None
+    client: Connection,
+    mechanism: str,
+    labels: Iterable[Label],
+    *,
+    untrained: bool = False,
+    timeout_s: float | None = None,
 ) -> Call[labels_pb2.ImportLabelsResponse]:
-    """Stream labels into one transaction. It has no deadline unless given one."""
-    stream = _streams.LabelImport(mechanism, labels)
+    """Stream labels into one transaction. It has no deadline unless given one.
+
+    With `untrained`, the mechanism need not exist yet, and every allocation must name its slots.
+    """
+    stream = _streams.LabelImport(mechanism, labels, untrained)
     return Call(client._labels.ImportLabels, stream.messages(), timeout_s, guard=stream)
 
 

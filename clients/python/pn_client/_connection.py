@@ -28,28 +28,7 @@ _SAFE_TO_REPEAT = {
     "LabelService": ["NextQuestions", "SubmitLabels", "ListLabels", "ScoreAllocations"],
 }
 """Auctions carry a seed, and labels and reports an id, so a retry gives the same result."""
-_SERVICE_CONFIG = {
-    "loadBalancingConfig": [{"round_robin": {}}],
-    "methodConfig": [
-        {
-            "name": [
-                {"service": f"preferencenet.v1.{service}", "method": method}
-                for service, methods in _SAFE_TO_REPEAT.items()
-                for method in methods
-            ],
-            # Not RESOURCE_EXHAUSTED: a retry would add to the overload.
-            "retryPolicy": {
-                "maxAttempts": 5,
-                "initialBackoff": "0.02s",
-                "maxBackoff": "1s",
-                "backoffMultiplier": 3,
-                "retryableStatusCodes": ["UNAVAILABLE"],
-            },
-        }
-    ],
-}
 _CHANNEL_OPTIONS = (
-    ("grpc.service_config", json.dumps(_SERVICE_CONFIG)),
     # Otherwise channels to one address share a connection, and so a worker.
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -65,6 +44,27 @@ _CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", 256 * 2**20),
     ("grpc.enable_http_proxy", 0),
 )
+
+
+def _service_config(retry_overload: bool) -> str:
+    methods = [
+        {"service": f"preferencenet.v1.{service}", "method": method}
+        for service, names in _SAFE_TO_REPEAT.items()
+        for method in names
+    ]
+    policy = {
+        "maxAttempts": 5,
+        "initialBackoff": "0.02s",
+        "maxBackoff": "1s",
+        "backoffMultiplier": 3,
+        "retryableStatusCodes": ["UNAVAILABLE", *["RESOURCE_EXHAUSTED"] * retry_overload],
+    }
+    return json.dumps(
+        {
+            "loadBalancingConfig": [{"round_robin": {}}],
+            "methodConfig": [{"name": methods, "retryPolicy": policy}],
+        }
+    )
 
 
 class CallError(PreferenceNetError):
@@ -126,10 +126,12 @@ class Connection:
         tls: Tls | None = None,
         timeout_s: float = 10.0,
         connections: int = 1,
+        retry_overload: bool = False,
     ) -> None:
         """`timeout_s` is the deadline of a call that names none, retries included.
 
         A connection stays with one of a server's workers, so use a few for each worker.
+        `retry_overload` suits offline work. A live caller wants the refusal at once, to fall back.
         """
         if address.lower().startswith(("http://", "https://", "grpc://", "grpcs://")):
             plain = address.partition("://")[2].rstrip("/")
@@ -142,12 +144,12 @@ class Connection:
         self.address = address
         self._timeout_s = timeout_s
         self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
-        self._channels: list[Any] = [self._open(tls) for _ in range(connections)]
+        self._channels: list[Any] = [self._open(tls, retry_overload) for _ in range(connections)]
         self._auction_stubs = self._in_turn(AuctionServiceStub)
         self._label_stubs = self._in_turn(LabelServiceStub)
 
-    def _open(self, tls: Tls | None) -> Any:
-        options = list(_CHANNEL_OPTIONS)
+    def _open(self, tls: Tls | None, retry_overload: bool) -> Any:
+        options = [*_CHANNEL_OPTIONS, ("grpc.service_config", _service_config(retry_overload))]
         if tls is None:
             return self._grpc.insecure_channel(self.address, options)
         if tls.server_name:

@@ -163,9 +163,11 @@ def label_for(question: labels_pb2.Question, labeller_id: str, answer: Said) -> 
 
 
 def submission(
-    mechanism: str, labels: Iterable[labels_pb2.Label]
+    mechanism: str, labels: Iterable[labels_pb2.Label], withdraw_keys: Iterable[str]
 ) -> labels_pb2.SubmitLabelsRequest:
-    request = labels_pb2.SubmitLabelsRequest(mechanism=mechanism, labels=labels)
+    request = labels_pb2.SubmitLabelsRequest(
+        mechanism=mechanism, labels=labels, withdraw_keys=withdraw_keys
+    )
     for label in request.labels:
         label.id = label.id or str(uuid.uuid4())
     return request

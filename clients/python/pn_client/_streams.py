@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from pn_client._connection import CallError
 from pn_client._requests import seeded
@@ -70,12 +71,12 @@ class AuctionStream(_Sender):
 class LabelImport(_Sender):
     """Packs labels into messages. If `labels` raises, nothing is stored."""
 
-    def __init__(self, mechanism: str, labels: Iterable[Label]) -> None:
-        self._mechanism = mechanism
+    def __init__(self, mechanism: str, labels: Iterable[Label], untrained: bool) -> None:
+        self._new_message = partial(ImportLabelsRequest, mechanism=mechanism, untrained=untrained)
         self._labels = labels
 
     def messages(self) -> Iterator[ImportLabelsRequest]:
-        message, size = ImportLabelsRequest(mechanism=self._mechanism), 0
+        message, size = self._new_message(), 0
         with self._reading():
             for label in self._labels:
                 message.labels.append(label)
@@ -83,8 +84,8 @@ class LabelImport(_Sender):
                 if size > _IMPORT_MESSAGE_BYTES:
                     message.more = True
                     yield message
-                    message, size = ImportLabelsRequest(mechanism=self._mechanism), 0
+                    message, size = self._new_message(), 0
         if self._failure is not None:
             # The server refuses a stream whose last message promises another.
-            message = ImportLabelsRequest(mechanism=self._mechanism, more=True)
+            message = self._new_message(more=True)
         yield message

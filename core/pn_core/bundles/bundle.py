@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import ClassVar, Literal, Self
 
 import safetensors.numpy
 
@@ -32,7 +32,7 @@ class Pool:
     """Allocations to ask people about. Any prefix makes a good round of questions."""
 
     allocations: Floats
-    """[allocations, seats, slots], shares of each slot."""
+    """[allocations, seats, slots], in the bundle's `label_basis`."""
     eligible: Bools
     pairs: Ints
     """[pairs, 2] indices of allocations to compare, in the order to ask."""
@@ -70,6 +70,11 @@ class Bundle(ABC):
     @abstractmethod
     def grid(self) -> Grid:
         """The shape of the tables that people judge. Raises NotFoundError if there are none."""
+
+    @property
+    def label_basis(self) -> Literal["slot", "bidder"]:
+        """What the pool's shares are shares of: each slot, or each bidder's impressions."""
+        return "slot"
 
     @abstractmethod
     def run(self, requests: Sequence[Request]) -> list[Answer]:

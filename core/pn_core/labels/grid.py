@@ -2,7 +2,11 @@
 
 from typing import Protocol
 
-MAX_SEATS = 128
+from pn_common.labels import MAX_SEATS
+from pn_common.layout import Layout
+
+__all__ = ["MAX_CELLS", "MAX_SEATS", "MAX_SLOTS", "Grid", "layout_of"]
+
 MAX_SLOTS = 32
 MAX_CELLS = 1024
 """Seats times slots."""
@@ -20,3 +24,7 @@ class Grid(Protocol):
     @property
     def bidder_ids(self) -> tuple[str, ...] | None:
         """The name of each row, or None where the rows are interchangeable."""
+
+
+def layout_of(grid: Grid) -> Layout:
+    return Layout(grid.slots, grid.bidder_ids or ())

@@ -10,9 +10,10 @@ from typing import Self
 import numpy as np
 
 from pn_common.labels import NOT_ELIGIBLE
+from pn_common.layout import Layout
 from pn_core.arrays import Floats
 from pn_core.bundles.bundle import Bundle
-from pn_core.labels.records import Layout
+from pn_core.labels.grid import layout_of
 from pn_core.labels.store import ENOUGH_ANSWERS, Asked
 
 _OVERLAP_EVERY = 10
@@ -53,6 +54,7 @@ class Questions:
     """A bundle's pool without repeats. Each question maps its id to rows of `cells`."""
 
     layout: Layout
+    bidder_basis: bool
     cells: Floats
     """[allocations, seats, slots], NOT_ELIGIBLE where there was no bid."""
     verdicts: dict[str, tuple[int, ...]]
@@ -60,7 +62,7 @@ class Questions:
 
     @classmethod
     def of(cls, bundle: Bundle) -> Self:
-        pool, layout = bundle.pool, Layout.of(bundle.grid)
+        pool, layout = bundle.pool, layout_of(bundle.grid)
         # Six decimals read well in a file, and rounding down keeps a slot's sum within 1.
         shares = np.floor(pool.allocations.astype(np.float64).clip(0, 1) * 1e6) / 1e6
         cells = np.where(pool.eligible, shares, NOT_ELIGIBLE)
@@ -68,6 +70,7 @@ class Questions:
         has_bids = pool.eligible.sum(axis=(1, 2)).tolist()
         return cls(
             layout,
+            bundle.label_basis == "bidder",
             cells,
             {question_id(id_): (row,) for row, id_ in enumerate(ids) if has_bids[row]},
             {

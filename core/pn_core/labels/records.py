@@ -3,18 +3,26 @@
 import enum
 import json
 import re
+import time
 import unicodedata
 from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from itertools import compress
+from functools import lru_cache
+from itertools import compress, product
 from operator import not_
 from typing import NamedTuple
 
 from pn_common.errors import InvalidInputError
-from pn_common.labels import MAX_FREE_TEXT_LENGTH, MAX_ID_LENGTH, bad_id, join_cells, misfit
-from pn_core.labels.grid import MAX_CELLS, MAX_SEATS, MAX_SLOTS, Grid
+from pn_common.labels import (
+    MAX_FREE_TEXT_LENGTH,
+    MAX_ID_LENGTH,
+    NOT_ELIGIBLE,
+    bad_id,
+    join_cells,
+    misfit,
+)
+from pn_common.layout import Layout
+from pn_core.labels.grid import MAX_CELLS, MAX_SEATS, MAX_SLOTS
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -37,40 +45,27 @@ class AttentionCheck(enum.IntEnum):
     FAILED = 2
 
 
-@dataclass(frozen=True)
-class Layout:
-    """What an allocation's columns and rows are. Interchangeable bidders have no ids."""
+@lru_cache(maxsize=256)
+def checked_layout(slots: tuple[str, ...], bidder_ids: tuple[str, ...]) -> Layout:
+    for field, names, most in (("slots", slots, MAX_SLOTS), ("bidder_ids", bidder_ids, MAX_SEATS)):
+        if len(names) > most or not all(0 < len(name) <= MAX_ID_LENGTH for name in names):
+            raise InvalidInputError(
+                f"{field} takes up to {most} names of 1 to {MAX_ID_LENGTH} characters"
+            )
+        if len({name.casefold() for name in names}) < len(names):
+            raise InvalidInputError(f"{field} has the same name twice")
+    return Layout(slots, bidder_ids)
 
-    slots: tuple[str, ...]
-    bidder_ids: tuple[str, ...] = ()
 
-    @staticmethod
-    def of(auction: Grid) -> "Layout":
-        return Layout(auction.slots, auction.bidder_ids or ())
+@lru_cache(maxsize=256)
+def dump_layout(layout: Layout) -> str:
+    """The form in which a label holds its layout."""
+    return json.dumps([layout.slots, layout.bidder_ids], separators=(",", ":"))
 
-    @staticmethod
-    @lru_cache(maxsize=256)
-    def checked(slots: tuple[str, ...], bidder_ids: tuple[str, ...]) -> "Layout":
-        for field, names, most in (
-            ("slots", slots, MAX_SLOTS),
-            ("bidder_ids", bidder_ids, MAX_SEATS),
-        ):
-            if len(names) > most or not all(0 < len(name) <= MAX_ID_LENGTH for name in names):
-                raise InvalidInputError(
-                    f"{field} takes up to {most} names of 1 to {MAX_ID_LENGTH} characters"
-                )
-            if len({name.casefold() for name in names}) < len(names):
-                raise InvalidInputError(f"{field} has the same name twice")
-        return Layout(slots, bidder_ids)
 
-    @staticmethod
-    @lru_cache(maxsize=256)
-    def load(stored: str) -> "Layout":
-        return Layout(*map(tuple, json.loads(stored)))
-
-    @cached_property
-    def stored(self) -> str:
-        return json.dumps([self.slots, self.bidder_ids], separators=(",", ":"))
+@lru_cache(maxsize=256)
+def load_layout(stored: str) -> Layout:
+    return Layout(*map(tuple, json.loads(stored)))
 
 
 class Label(NamedTuple):
@@ -91,13 +86,36 @@ class Label(NamedTuple):
     free_text: str
 
     def says_the_same(self, other: "Label") -> bool:
-        """Whether this is `other` sent again, even if the slots were reordered in between."""
-        return self._gist() == other._gist()
+        """Whether this is `other` sent again, even if it lists the slots in another order."""
+        if self._said() != other._said():
+            return False
+        if (self.layout, self.a, self.b) == (other.layout, other.a, other.b):
+            return True
+        return self._shown() == other._shown()
 
-    def _gist(self) -> tuple[object, ...]:
-        shares = [sorted(filter((0.0).__lt__, unpack_shares(side))) for side in (self.a, self.b)]
-        said = self.answer, self.votes, self.opposing_votes, self.attention_check, self.free_text
-        return self.labeller_id, self.bidder_basis, shares, said
+    def _said(self) -> tuple[object, ...]:
+        votes = self.answer, self.votes, self.opposing_votes
+        return self.labeller_id, self.bidder_basis, votes, self.attention_check, self.free_text
+
+    def _shown(self) -> list[dict[tuple[str | int, str], float]]:
+        """Each side's shares, by bidder and slot. An unnamed bidder goes by its row."""
+        layout = load_layout(self.layout)
+        slots = [slot.casefold() for slot in layout.slots]
+        bidders: Sequence[str | int] = [id_.casefold() for id_ in layout.bidder_ids]
+        return [
+            {
+                cell: share
+                for cell, share in zip(
+                    product(bidders or range(MAX_SEATS), slots), unpack_shares(side), strict=False
+                )
+                if share != NOT_ELIGIBLE
+            }
+            for side in (self.a, self.b)
+        ]
+
+
+def now_us() -> int:
+    return time.time_ns() // 1000
 
 
 def clean_id(field: str, text: str) -> str:

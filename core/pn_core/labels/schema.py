@@ -9,7 +9,7 @@ LABEL_STORE = StoreKind(
     option="labels",
     version_table="label_store_version",
     migrations="pn_core.labels:migrations",
-    revision="0001",
+    revision="0002",
     oldest_readable="0001",
     lock_wait_s=120,  # Longer than the largest import takes.
 )
@@ -37,6 +37,7 @@ labels = sa.Table(
     sa.Column("free_text", sa.Text, nullable=False),
     sa.Index("labels_by_id", "mechanism", "id", unique=True),
     sa.Index("labels_by_question", "mechanism", "question_id", "labeller_id"),
+    sa.Index("labels_by_labeller", "mechanism", "labeller_id", "position"),
     sa.Index("labels_in_order", "mechanism", "position"),
 )
 

@@ -1,8 +1,6 @@
 """The label store: what people have answered, and what they were just asked."""
 
 import json
-import logging
-import time
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,9 +10,11 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from pn_common.errors import InvalidInputError, PreferenceNetError
+from pn_common.errors import InvalidInputError
 from pn_common.tables import quote
 from pn_core.database import Database, StoreUnavailableError, fingerprint
+from pn_core.labels.handouts import note_handout, recent_handouts
+from pn_core.labels.health import StoreHealth
 from pn_core.labels.records import Label
 from pn_core.labels.schema import LABEL_STORE, deletions, handouts, labels
 
@@ -22,10 +22,10 @@ __all__ = ["Added", "Asked", "IdTakenError", "LabelStore", "StoreUnavailableErro
 
 ENOUGH_ANSWERS = 3
 """Answers to one question are counted up to this many, which bounds the cost of counting."""
-_HANDOUT_LIFE_US = 30 * 60 * 10**6
-_REMEMBERED_HANDOUTS = 1000
-_REMEMBERED_QUESTIONS = 40_000
-_log = logging.getLogger(__name__)
+MAX_LABELLER_BYTES = 8 * 2**20
+"""What one labeller can submit for one mechanism: some 20,000 answers on small tables."""
+_ROW_BYTES = 200
+"""Roughly what a label takes beside its text and shares, indexes included."""
 _LABEL = [labels.c[field] for field in Label._fields]
 
 
@@ -52,10 +52,6 @@ class Asked:
     """Set by the caller: the questions that it hands out now."""
 
 
-def now_us() -> int:
-    return time.time_ns() // 1000
-
-
 class LabelStore:
     """Safe to share between threads and processes. It first connects when it is first used.
 
@@ -64,20 +60,11 @@ class LabelStore:
 
     def __init__(self, url: str, *, create: bool) -> None:
         self._database = Database(url, LABEL_STORE, create=create)
-        self._trouble = ""
+        self._health = StoreHealth(self._database)
 
     def ping(self) -> bool:
-        """Whether the store can be used. Each new reason why not is logged."""
-        try:
-            with self._database.transaction() as connection:
-                connection.execute(sa.select(labels.c.position).limit(1))
-        except PreferenceNetError as error:
-            if str(error) != self._trouble:
-                _log.warning("label store unavailable", extra={"cause": str(error)})
-            self._trouble = str(error)
-            return False
-        self._trouble = ""
-        return True
+        """Whether the store can be read and written. Each new reason why not is logged."""
+        return self._health.check()
 
     def close(self) -> None:
         self._database.close()
@@ -85,15 +72,21 @@ class LabelStore:
     def add(self, mechanism: str, batches: Iterable[Sequence[Label]]) -> Added:
         """Store every batch, or nothing if iterating or storing one raises."""
         stored = sent = 0
-        with self._database.transaction(lock=f"labels of {mechanism}") as connection:
+        with self._writing(f"labels of {mechanism}") as connection:
             for batch in batches:
-                new = self._new(connection, mechanism, batch)
-                if new:
-                    rows = [{"mechanism": mechanism, **label._asdict()} for label in new]
-                    connection.execute(labels.insert(), rows)
-                stored += len(new)
+                stored += len(self._insert(connection, mechanism, batch))
                 sent += len(batch)
         return Added(stored, sent - stored)
+
+    def submit(self, mechanism: str, batch: Sequence[Label], withdrawn: Sequence[str]) -> Added:
+        """Erase the `withdrawn` ids, and store a batch if each of its labellers has room."""
+        with self._writing(f"labels of {mechanism}") as connection:
+            if withdrawn:
+                self._erase(connection, mechanism, labels.c.id.in_(withdrawn))
+            new = self._insert(connection, mechanism, batch)
+            for labeller_id in {label.labeller_id for label in new} - {""}:
+                _check_room(connection, mechanism, labeller_id)
+        return Added(len(new), len(batch) - len(new))
 
     def scan(
         self, mechanism: str, *, labeller_id: str = "", after: int = 0, limit: int | None = None
@@ -116,25 +109,16 @@ class LabelStore:
         """Erase the labels that match every filter given, and say how many there were."""
         if not labeller_id and not ids:
             raise InvalidInputError("say which labels to delete: give labeller_id or ids")
-        erase = labels.delete().where(labels.c.mechanism == mechanism).returning(labels.c.id)
-        if labeller_id:
-            erase = erase.where(labels.c.labeller_id == labeller_id)
-        if ids:
-            erase = erase.where(labels.c.id.in_(ids))
-        dialect = sqlite if self._database.is_sqlite else postgresql
-        with self._database.transaction(lock=f"labels of {mechanism}") as connection:
-            erased = [
-                {"mechanism": mechanism, "fingerprint": fingerprint(id_)}
-                for id_ in connection.scalars(erase)
-            ]
-            if erased:
-                connection.execute(dialect.insert(deletions).on_conflict_do_nothing(), erased)
+        filters = [labels.c.labeller_id == labeller_id] if labeller_id else []
+        filters += [labels.c.id.in_(ids)] if ids else []
+        with self._writing(f"labels of {mechanism}") as connection:
+            erased = self._erase(connection, mechanism, *filters)
             if labeller_id:
                 connection.execute(
                     handouts.delete().filter_by(mechanism=mechanism, labeller_id=labeller_id)
                 )
         self._database.erase_traces()
-        return len(erased)
+        return erased
 
     def deleted(self, mechanism: str) -> list[int]:
         """The fingerprints of the labels that were deleted on purpose."""
@@ -147,13 +131,39 @@ class LabelStore:
         """Where these questions stand. Nobody else chooses until the choice made here is noted."""
         with self._database.transaction() as connection:
             answers = connection.execute(self._count_answers(mechanism, labeller_id, ids)).all()
-        with self._database.transaction(lock="handouts") as connection:
-            people, handed = _recent_handouts(connection, mechanism, labeller_id)
+        with self._writing("handouts") as connection:
+            people, handed = recent_handouts(connection, mechanism, labeller_id)
             people |= Counter({id_: count for id_, count, _ in answers})
             asked = Asked(people, {id_ for id_, _, own in answers if own and labeller_id}, handed)
             yield asked
             if asked.chosen:
-                _note_handout(connection, mechanism, labeller_id, asked.chosen)
+                note_handout(connection, mechanism, labeller_id, asked.chosen)
+
+    @contextmanager
+    def _writing(self, lock: str) -> Iterator[sa.Connection]:
+        with self._health.writing(), self._database.transaction(lock=lock) as connection:
+            yield connection
+
+    def _insert(
+        self, connection: sa.Connection, mechanism: str, batch: Sequence[Label]
+    ) -> list[Label]:
+        if new := self._new(connection, mechanism, batch):
+            rows = [{"mechanism": mechanism, **label._asdict()} for label in new]
+            connection.execute(labels.insert(), rows)
+        return new
+
+    def _erase(
+        self, connection: sa.Connection, mechanism: str, *filters: sa.ColumnElement[bool]
+    ) -> int:
+        erase = labels.delete().where(labels.c.mechanism == mechanism, *filters)
+        erased = [
+            {"mechanism": mechanism, "fingerprint": fingerprint(id_)}
+            for id_ in connection.scalars(erase.returning(labels.c.id))
+        ]
+        if erased:
+            dialect = sqlite if self._database.is_sqlite else postgresql
+            connection.execute(dialect.insert(deletions).on_conflict_do_nothing(), erased)
+        return len(erased)
 
     def _listed(self, ids: Sequence[str]) -> sa.TableValuedAlias:
         """Ids as a table with one column, `value`, at the cost of one parameter."""
@@ -204,42 +214,14 @@ def _belongs_to(mechanism: str) -> sa.ColumnElement[bool]:
     return labels.c.mechanism == sa.select(sa.literal(mechanism, sa.Text)).scalar_subquery()
 
 
-def _recent_handouts(
-    connection: sa.Connection, mechanism: str, labeller_id: str
-) -> tuple[Counter[str], set[str]]:
-    """How often each question was handed out lately, and which went to this labeller."""
-    query = (
-        sa.select(handouts.c.labeller_id, handouts.c.question_ids)
-        .filter_by(mechanism=mechanism)
-        .where(handouts.c.created_at_us > now_us() - _HANDOUT_LIFE_US)
-        .order_by(handouts.c.position.desc())
+def _check_room(connection: sa.Connection, mechanism: str, labeller_id: str) -> None:
+    sized = ("id", "labeller_id", "question_id", "layout", "a", "b", "free_text")
+    size = sum((sa.func.length(labels.c[name]) for name in sized), sa.literal(_ROW_BYTES))
+    query = sa.select(sa.func.sum(size)).where(
+        _belongs_to(mechanism), labels.c.labeller_id == labeller_id
     )
-    everybody: list[str] = []
-    own: set[str] = set()
-    with connection.execute(query) as rows:
-        for receiver, question_ids in rows:
-            ids = question_ids.split()
-            everybody += ids
-            if labeller_id and receiver == labeller_id:
-                own.update(ids)
-            if len(everybody) > _REMEMBERED_QUESTIONS:
-                break
-    return Counter(everybody), own
-
-
-def _note_handout(
-    connection: sa.Connection, mechanism: str, labeller_id: str, ids: Sequence[str]
-) -> None:
-    note = handouts.insert().values(
-        mechanism=mechanism,
-        labeller_id=labeller_id,
-        created_at_us=now_us(),
-        question_ids=" ".join(ids),
-    )
-    position = connection.execute(note.returning(handouts.c.position)).scalar_one()
-    connection.execute(
-        handouts.delete().where(
-            (handouts.c.position <= position - _REMEMBERED_HANDOUTS)
-            | (handouts.c.created_at_us <= now_us() - _HANDOUT_LIFE_US)
+    if connection.execute(query).scalar_one() > MAX_LABELLER_BYTES:
+        raise InvalidInputError(
+            f"the labels of {quote(labeller_id)} would pass {MAX_LABELLER_BYTES >> 20} MiB, the "
+            "limit for one labeller, so nothing was stored; an import has no such limit"
         )
-    )

@@ -25,21 +25,21 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dpreferencenet/v1/labels.proto\x12\x10preferencenet.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8a\x01\n\nAllocation\x12\x0f\n\x07\x62idders\x18\x01 \x01(\x05\x12\x0e\n\x06shares\x18\x02 \x03(\x01\x12\x10\n\x08\x65ligible\x18\x03 \x03(\x08\x12&\n\x05\x62\x61sis\x18\x04 \x01(\x0e\x32\x17.preferencenet.v1.Basis\x12\r\n\x05slots\x18\x05 \x03(\t\x12\x12\n\nbidder_ids\x18\x06 \x03(\t\"\x96\x01\n\x08Question\x12\n\n\x02id\x18\x01 \x01(\t\x12,\n\x04kind\x18\x02 \x01(\x0e\x32\x1e.preferencenet.v1.QuestionKind\x12\'\n\x01\x61\x18\x03 \x01(\x0b\x32\x1c.preferencenet.v1.Allocation\x12\'\n\x01\x62\x18\x04 \x01(\x0b\x32\x1c.preferencenet.v1.Allocation\"\xdf\x02\n\x05Label\x12\n\n\x02id\x18\x01 \x01(\t\x12\x13\n\x0blabeller_id\x18\x02 \x01(\t\x12\x13\n\x0bquestion_id\x18\x03 \x01(\t\x12\'\n\x01\x61\x18\x04 \x01(\x0b\x32\x1c.preferencenet.v1.Allocation\x12\'\n\x01\x62\x18\x05 \x01(\x0b\x32\x1c.preferencenet.v1.Allocation\x12(\n\x06\x61nswer\x18\x06 \x01(\x0e\x32\x18.preferencenet.v1.Answer\x12\r\n\x05votes\x18\x07 \x01(\x05\x12\x16\n\x0eopposing_votes\x18\x08 \x01(\x05\x12\x39\n\x0f\x61ttention_check\x18\t \x01(\x0e\x32 .preferencenet.v1.AttentionCheck\x12\x11\n\tfree_text\x18\n \x01(\t\x12/\n\x0b\x63reate_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"{\n\x14NextQuestionsRequest\x12\x11\n\tmechanism\x18\x01 \x01(\t\x12\x13\n\x0blabeller_id\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\x05\x12,\n\x04kind\x18\x04 \x01(\x0e\x32\x1e.preferencenet.v1.QuestionKind\"F\n\x15NextQuestionsResponse\x12-\n\tquestions\x18\x01 \x03(\x0b\x32\x1a.preferencenet.v1.Question\"Q\n\x13SubmitLabelsRequest\x12\x11\n\tmechanism\x18\x01 \x01(\t\x12\'\n\x06labels\x18\x02 \x03(\x0b\x32\x17.preferencenet.v1.Label\"M\n\x14SubmitLabelsResponse\x12\x0e\n\x06stored\x18\x01 \x01(\x05\x12\x12\n\nduplicates\x18\x02 \x01(\x05\x12\x11\n\tunmatched\x18\x03 \x01(\x05\"_\n\x13ImportLabelsRequest\x12\x11\n\tmechanism\x18\x01 \x01(\t\x12\'\n\x06labels\x18\x02 \x03(\x0b\x32\x17.preferencenet.v1.Label\x12\x0c\n\x04more\x18\x03 \x01(\x08\"M\n\x14ImportLabelsResponse\x12\x0e\n\x06stored\x18\x01 \x01(\x05\x12\x12\n\nduplicates\x18\x02 \x01(\x05\x12\x11\n\tunmatched\x18\x03 \x01(\x05\"b\n\x11ListLabelsRequest\x12\x11\n\tmechanism\x18\x01 \x01(\t\x12\x13\n\x0blabeller_id\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\"V\n\x12ListLabelsResponse\x12\'\n\x06labels\x18\x01 \x03(\x0b\x32\x17.preferencenet.v1.Label\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"J\n\x13\x44\x65leteLabelsRequest\x12\x11\n\tmechanism\x18\x01 \x01(\t\x12\x13\n\x0blabeller_id\x18\x02 \x01(\t\x12\x0b\n\x03ids\x18\x03 \x03(\t\"\'\n\x14\x44\x65leteLabelsResponse\x12\x0f\n\x07\x64\x65leted\x18\x01 \x01(\x05\"z\n\x17ScoreAllocationsRequest\x12\x11\n\tmechanism\x18\x01 \x01(\t\x12\x31\n\x0b\x61llocations\x18\x02 \x03(\x0b\x32\x1c.preferencenet.v1.Allocation\x12\x19\n\x11mechanism_version\x18\x03 \x01(\t\"E\n\x18ScoreAllocationsResponse\x12\x0e\n\x06scores\x18\x01 \x03(\x01\x12\x19\n\x11mechanism_version\x18\x02 \x01(\t*@\n\x05\x42\x61sis\x12\x15\n\x11\x42\x41SIS_UNSPECIFIED\x10\x00\x12\x0e\n\nBASIS_SLOT\x10\x01\x12\x10\n\x0c\x42\x41SIS_BIDDER\x10\x02*f\n\x0cQuestionKind\x12\x1d\n\x19QUESTION_KIND_UNSPECIFIED\x10\x00\x12\x19\n\x15QUESTION_KIND_VERDICT\x10\x01\x12\x1c\n\x18QUESTION_KIND_COMPARISON\x10\x02*n\n\x06\x41nswer\x12\x16\n\x12\x41NSWER_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x41NSWER_FAIR\x10\x01\x12\x11\n\rANSWER_UNFAIR\x10\x02\x12\x13\n\x0f\x41NSWER_A_FAIRER\x10\x03\x12\x13\n\x0f\x41NSWER_B_FAIRER\x10\x04*i\n\x0e\x41ttentionCheck\x12\x1f\n\x1b\x41TTENTION_CHECK_UNSPECIFIED\x10\x00\x12\x1a\n\x16\x41TTENTION_CHECK_PASSED\x10\x01\x12\x1a\n\x16\x41TTENTION_CHECK_FAILED\x10\x02\x32\xd3\x04\n\x0cLabelService\x12`\n\rNextQuestions\x12&.preferencenet.v1.NextQuestionsRequest\x1a\'.preferencenet.v1.NextQuestionsResponse\x12]\n\x0cSubmitLabels\x12%.preferencenet.v1.SubmitLabelsRequest\x1a&.preferencenet.v1.SubmitLabelsResponse\x12_\n\x0cImportLabels\x12%.preferencenet.v1.ImportLabelsRequest\x1a&.preferencenet.v1.ImportLabelsResponse(\x01\x12W\n\nListLabels\x12#.preferencenet.v1.ListLabelsRequest\x1a$.preferencenet.v1.ListLabelsResponse\x12]\n\x0c\x44\x65leteLabels\x12%.preferencenet.v1.DeleteLabelsRequest\x1a&.preferencenet.v1.DeleteLabelsResponse\x12i\n\x10ScoreAllocations\x12).preferencenet.v1.ScoreAllocationsRequest\x1a*.preferencenet.v1.ScoreAllocationsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dpreferencenet/v1/labels.proto\x12\x10preferencenet.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8a\x01\n\nAllocation\x12\x0f\n\x07\x62idders\x18\x01 \x01(\x05\x12\x0e\n\x06shares\x18\x02 \x03(\x01\x12\x10\n\x08\x65ligible\x18\x03 \x03(\x08\x12&\n\x05\x62\x61sis\x18\x04 \x01(\x0e\x32\x17.preferencenet.v1.Basis\x12\r\n\x05slots\x18\x05 \x03(\t\x12\x12\n\nbidder_ids\x18\x06 \x03(\t\"\x96\x01\n\x08Question\x12\n\n\x02id\x18\x01 \x01(\t\x12,\n\x04kind\x18\x02 \x01(\x0e\x32\x1e.preferencenet.v1.QuestionKind\x12\'\n\x01\x61\x18\x03 \x01(\x0b\x32\x1c.preferencenet.v1.Allocation\x12\'\n\x01\x62\x18\x04 \x01(\x0b\x32\x1c.preferencenet.v1.Allocation\"\xdf\x02\n\x05Label\x12\n\n\x02id\x18\x01 \x01(\t\x12\x13\n\x0blabeller_id\x18\x02 \x01(\t\x12\x13\n\x0bquestion_id\x18\x03 \x01(\t\x12\'\n\x01\x61\x18\x04 \x01(\x0b\x32\x1c.preferencenet.v1.Allocation\x12\'\n\x01\x62\x18\x05 \x01(\x0b\x32\x1c.preferencenet.v1.Allocation\x12(\n\x06\x61nswer\x18\x06 \x01(\x0e\x32\x18.preferencenet.v1.Answer\x12\r\n\x05votes\x18\x07 \x01(\x05\x12\x16\n\x0eopposing_votes\x18\x08 \x01(\x05\x12\x39\n\x0f\x61ttention_check\x18\t \x01(\x0e\x32 .preferencenet.v1.AttentionCheck\x12\x11\n\tfree_text\x18\n \x01(\t\x12/\n\x0b\x63reate_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"{\n\x14NextQuestionsRequest\x12\x11\n\tmechanism\x18\x01 \x01(\t\x12\x13\n\x0blabeller_id\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\x05\x12,\n\x04kind\x18\x04 \x01(\x0e\x32\x1e.preferencenet.v1.QuestionKind\"F\n\x15NextQuestionsResponse\x12-\n\tquestions\x18\x01 \x03(\x0b\x32\x1a.preferencenet.v1.Question\"h\n\x13SubmitLabelsRequest\x12\x11\n\tmechanism\x18\x01 \x01(\t\x12\'\n\x06labels\x18\x02 \x03(\x0b\x32\x17.preferencenet.v1.Label\x12\x15\n\rwithdraw_keys\x18\x03 \x03(\t\"M\n\x14SubmitLabelsResponse\x12\x0e\n\x06stored\x18\x01 \x01(\x05\x12\x12\n\nduplicates\x18\x02 \x01(\x05\x12\x11\n\tunmatched\x18\x03 \x01(\x05\"r\n\x13ImportLabelsRequest\x12\x11\n\tmechanism\x18\x01 \x01(\t\x12\'\n\x06labels\x18\x02 \x03(\x0b\x32\x17.preferencenet.v1.Label\x12\x0c\n\x04more\x18\x03 \x01(\x08\x12\x11\n\tuntrained\x18\x04 \x01(\x08\"M\n\x14ImportLabelsResponse\x12\x0e\n\x06stored\x18\x01 \x01(\x05\x12\x12\n\nduplicates\x18\x02 \x01(\x05\x12\x11\n\tunmatched\x18\x03 \x01(\x05\"b\n\x11ListLabelsRequest\x12\x11\n\tmechanism\x18\x01 \x01(\t\x12\x13\n\x0blabeller_id\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\"V\n\x12ListLabelsResponse\x12\'\n\x06labels\x18\x01 \x03(\x0b\x32\x17.preferencenet.v1.Label\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"J\n\x13\x44\x65leteLabelsRequest\x12\x11\n\tmechanism\x18\x01 \x01(\t\x12\x13\n\x0blabeller_id\x18\x02 \x01(\t\x12\x0b\n\x03ids\x18\x03 \x03(\t\"\'\n\x14\x44\x65leteLabelsResponse\x12\x0f\n\x07\x64\x65leted\x18\x01 \x01(\x05\"z\n\x17ScoreAllocationsRequest\x12\x11\n\tmechanism\x18\x01 \x01(\t\x12\x31\n\x0b\x61llocations\x18\x02 \x03(\x0b\x32\x1c.preferencenet.v1.Allocation\x12\x19\n\x11mechanism_version\x18\x03 \x01(\t\"E\n\x18ScoreAllocationsResponse\x12\x0e\n\x06scores\x18\x01 \x03(\x01\x12\x19\n\x11mechanism_version\x18\x02 \x01(\t*@\n\x05\x42\x61sis\x12\x15\n\x11\x42\x41SIS_UNSPECIFIED\x10\x00\x12\x0e\n\nBASIS_SLOT\x10\x01\x12\x10\n\x0c\x42\x41SIS_BIDDER\x10\x02*f\n\x0cQuestionKind\x12\x1d\n\x19QUESTION_KIND_UNSPECIFIED\x10\x00\x12\x19\n\x15QUESTION_KIND_VERDICT\x10\x01\x12\x1c\n\x18QUESTION_KIND_COMPARISON\x10\x02*n\n\x06\x41nswer\x12\x16\n\x12\x41NSWER_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x41NSWER_FAIR\x10\x01\x12\x11\n\rANSWER_UNFAIR\x10\x02\x12\x13\n\x0f\x41NSWER_A_FAIRER\x10\x03\x12\x13\n\x0f\x41NSWER_B_FAIRER\x10\x04*i\n\x0e\x41ttentionCheck\x12\x1f\n\x1b\x41TTENTION_CHECK_UNSPECIFIED\x10\x00\x12\x1a\n\x16\x41TTENTION_CHECK_PASSED\x10\x01\x12\x1a\n\x16\x41TTENTION_CHECK_FAILED\x10\x02\x32\xd3\x04\n\x0cLabelService\x12`\n\rNextQuestions\x12&.preferencenet.v1.NextQuestionsRequest\x1a\'.preferencenet.v1.NextQuestionsResponse\x12]\n\x0cSubmitLabels\x12%.preferencenet.v1.SubmitLabelsRequest\x1a&.preferencenet.v1.SubmitLabelsResponse\x12_\n\x0cImportLabels\x12%.preferencenet.v1.ImportLabelsRequest\x1a&.preferencenet.v1.ImportLabelsResponse(\x01\x12W\n\nListLabels\x12#.preferencenet.v1.ListLabelsRequest\x1a$.preferencenet.v1.ListLabelsResponse\x12]\n\x0c\x44\x65leteLabels\x12%.preferencenet.v1.DeleteLabelsRequest\x1a&.preferencenet.v1.DeleteLabelsResponse\x12i\n\x10ScoreAllocations\x12).preferencenet.v1.ScoreAllocationsRequest\x1a*.preferencenet.v1.ScoreAllocationsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'preferencenet.v1.labels_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_BASIS']._serialized_start=1767
-  _globals['_BASIS']._serialized_end=1831
-  _globals['_QUESTIONKIND']._serialized_start=1833
-  _globals['_QUESTIONKIND']._serialized_end=1935
-  _globals['_ANSWER']._serialized_start=1937
-  _globals['_ANSWER']._serialized_end=2047
-  _globals['_ATTENTIONCHECK']._serialized_start=2049
-  _globals['_ATTENTIONCHECK']._serialized_end=2154
+  _globals['_BASIS']._serialized_start=1809
+  _globals['_BASIS']._serialized_end=1873
+  _globals['_QUESTIONKIND']._serialized_start=1875
+  _globals['_QUESTIONKIND']._serialized_end=1977
+  _globals['_ANSWER']._serialized_start=1979
+  _globals['_ANSWER']._serialized_end=2089
+  _globals['_ATTENTIONCHECK']._serialized_start=2091
+  _globals['_ATTENTIONCHECK']._serialized_end=2196
   _globals['_ALLOCATION']._serialized_start=85
   _globals['_ALLOCATION']._serialized_end=223
   _globals['_QUESTION']._serialized_start=226
@@ -51,25 +51,25 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_NEXTQUESTIONSRESPONSE']._serialized_start=857
   _globals['_NEXTQUESTIONSRESPONSE']._serialized_end=927
   _globals['_SUBMITLABELSREQUEST']._serialized_start=929
-  _globals['_SUBMITLABELSREQUEST']._serialized_end=1010
-  _globals['_SUBMITLABELSRESPONSE']._serialized_start=1012
-  _globals['_SUBMITLABELSRESPONSE']._serialized_end=1089
-  _globals['_IMPORTLABELSREQUEST']._serialized_start=1091
-  _globals['_IMPORTLABELSREQUEST']._serialized_end=1186
-  _globals['_IMPORTLABELSRESPONSE']._serialized_start=1188
-  _globals['_IMPORTLABELSRESPONSE']._serialized_end=1265
-  _globals['_LISTLABELSREQUEST']._serialized_start=1267
-  _globals['_LISTLABELSREQUEST']._serialized_end=1365
-  _globals['_LISTLABELSRESPONSE']._serialized_start=1367
-  _globals['_LISTLABELSRESPONSE']._serialized_end=1453
-  _globals['_DELETELABELSREQUEST']._serialized_start=1455
-  _globals['_DELETELABELSREQUEST']._serialized_end=1529
-  _globals['_DELETELABELSRESPONSE']._serialized_start=1531
-  _globals['_DELETELABELSRESPONSE']._serialized_end=1570
-  _globals['_SCOREALLOCATIONSREQUEST']._serialized_start=1572
-  _globals['_SCOREALLOCATIONSREQUEST']._serialized_end=1694
-  _globals['_SCOREALLOCATIONSRESPONSE']._serialized_start=1696
-  _globals['_SCOREALLOCATIONSRESPONSE']._serialized_end=1765
-  _globals['_LABELSERVICE']._serialized_start=2157
-  _globals['_LABELSERVICE']._serialized_end=2752
+  _globals['_SUBMITLABELSREQUEST']._serialized_end=1033
+  _globals['_SUBMITLABELSRESPONSE']._serialized_start=1035
+  _globals['_SUBMITLABELSRESPONSE']._serialized_end=1112
+  _globals['_IMPORTLABELSREQUEST']._serialized_start=1114
+  _globals['_IMPORTLABELSREQUEST']._serialized_end=1228
+  _globals['_IMPORTLABELSRESPONSE']._serialized_start=1230
+  _globals['_IMPORTLABELSRESPONSE']._serialized_end=1307
+  _globals['_LISTLABELSREQUEST']._serialized_start=1309
+  _globals['_LISTLABELSREQUEST']._serialized_end=1407
+  _globals['_LISTLABELSRESPONSE']._serialized_start=1409
+  _globals['_LISTLABELSRESPONSE']._serialized_end=1495
+  _globals['_DELETELABELSREQUEST']._serialized_start=1497
+  _globals['_DELETELABELSREQUEST']._serialized_end=1571
+  _globals['_DELETELABELSRESPONSE']._serialized_start=1573
+  _globals['_DELETELABELSRESPONSE']._serialized_end=1612
+  _globals['_SCOREALLOCATIONSREQUEST']._serialized_start=1614
+  _globals['_SCOREALLOCATIONSREQUEST']._serialized_end=1736
+  _globals['_SCOREALLOCATIONSRESPONSE']._serialized_start=1738
+  _globals['_SCOREALLOCATIONSRESPONSE']._serialized_end=1807
+  _globals['_LABELSERVICE']._serialized_start=2199
+  _globals['_LABELSERVICE']._serialized_end=2794
 # @@protoc_insertion_point(module_scope)

@@ -126,7 +126,9 @@ Global___AttentionCheck: _TypeAlias = AttentionCheck  # noqa: Y015
 
 @_typing.final
 class Allocation(_message.Message):
-    """A share of each slot for each bidder."""
+    """A share of each slot for each bidder. For a ranked mechanism's learned goal it is a table of
+    delivery: the slots are the audience segments, and the rows are ads or an attribute's values.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -247,7 +249,7 @@ class Label(_message.Message):
     answer: Global___Answer.ValueType
     """What was said."""
     votes: _builtins.int
-    """How many people said so. 0 means 1."""
+    """How many people said so. 0 means 1. With `opposing_votes`, at most 1,000,000."""
     opposing_votes: _builtins.int
     """How many people said the opposite, for a label that sums up a vote."""
     attention_check: Global___AttentionCheck.ValueType
@@ -357,21 +359,30 @@ class SubmitLabelsRequest(_message.Message):
 
     MECHANISM_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
+    WITHDRAW_KEYS_FIELD_NUMBER: _builtins.int
     mechanism: _builtins.str
     """The mechanism's name."""
     @_builtins.property
     def labels(self) -> _containers.RepeatedCompositeFieldContainer[Global___Label]:
         """The labels to store."""
 
+    @_builtins.property
+    def withdraw_keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Lets a person change an answer without the right to delete other people's. Each key first
+        erases the label, if there is one, whose id is "w" and the first 32 hex digits of the key's
+        SHA-256. So give such an id, from a key that nobody else can guess, to a label that may change.
+        """
+
     def __init__(
         self,
         *,
         mechanism: _builtins.str = ...,
         labels: _abc.Iterable[Global___Label] | None = ...,
+        withdraw_keys: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["labels", b"labels", "mechanism", b"mechanism"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["labels", b"labels", "mechanism", b"mechanism", "withdraw_keys", b"withdraw_keys"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -418,11 +429,16 @@ class ImportLabelsRequest(_message.Message):
     MECHANISM_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     MORE_FIELD_NUMBER: _builtins.int
+    UNTRAINED_FIELD_NUMBER: _builtins.int
     mechanism: _builtins.str
     """The mechanism's name. Later messages may leave it empty."""
     more: _builtins.bool
     """Promises another message. Set it on all but the last, and a stream that is cut short can
     never be mistaken for a whole one.
+    """
+    untrained: _builtins.bool
+    """In the first message: store the labels even if no version of the mechanism takes labels yet.
+    Every allocation must then name its slots.
     """
     @_builtins.property
     def labels(self) -> _containers.RepeatedCompositeFieldContainer[Global___Label]:
@@ -434,10 +450,11 @@ class ImportLabelsRequest(_message.Message):
         mechanism: _builtins.str = ...,
         labels: _abc.Iterable[Global___Label] | None = ...,
         more: _builtins.bool = ...,
+        untrained: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["labels", b"labels", "mechanism", b"mechanism", "more", b"more"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["labels", b"labels", "mechanism", b"mechanism", "more", b"more", "untrained", b"untrained"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

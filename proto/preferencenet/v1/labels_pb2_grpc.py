@@ -89,14 +89,16 @@ class LabelServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def SubmitLabels(self, request, context):
-        """Stores all of the labels or none. The reply comes after they are on disk.
+        """Stores all of the labels or none. The reply comes after they are on disk. One labeller
+        has one vote in a label, and can submit up to 8 MiB for a mechanism.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ImportLabels(self, request_iterator, context):
-        """SubmitLabels for up to 2,000,000 labels: the whole stream is one transaction.
+        """SubmitLabels for up to 2,000,000 labels: the whole stream is one transaction. It takes
+        vote counts under any labeller, and has no limit for one labeller.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

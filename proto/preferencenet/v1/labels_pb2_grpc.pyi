@@ -44,9 +44,13 @@ class LabelServiceStub:
     answered or was handed in the last half hour; about one in ten is shared, to measure agreement.
     """
     SubmitLabels: _grpc.UnaryUnaryMultiCallable[_labels_pb2.SubmitLabelsRequest, _labels_pb2.SubmitLabelsResponse]
-    """Stores all of the labels or none. The reply comes after they are on disk."""
+    """Stores all of the labels or none. The reply comes after they are on disk. One labeller
+    has one vote in a label, and can submit up to 8 MiB for a mechanism.
+    """
     ImportLabels: _grpc.StreamUnaryMultiCallable[_labels_pb2.ImportLabelsRequest, _labels_pb2.ImportLabelsResponse]
-    """SubmitLabels for up to 2,000,000 labels: the whole stream is one transaction."""
+    """SubmitLabels for up to 2,000,000 labels: the whole stream is one transaction. It takes
+    vote counts under any labeller, and has no limit for one labeller.
+    """
     ListLabels: _grpc.UnaryUnaryMultiCallable[_labels_pb2.ListLabelsRequest, _labels_pb2.ListLabelsResponse]
     """Stored labels, oldest first, a page at a time."""
     DeleteLabels: _grpc.UnaryUnaryMultiCallable[_labels_pb2.DeleteLabelsRequest, _labels_pb2.DeleteLabelsResponse]
@@ -72,9 +76,13 @@ class LabelServiceAsyncStub(LabelServiceStub):
     answered or was handed in the last half hour; about one in ten is shared, to measure agreement.
     """
     SubmitLabels: _aio.UnaryUnaryMultiCallable[_labels_pb2.SubmitLabelsRequest, _labels_pb2.SubmitLabelsResponse]  # type: ignore[assignment]
-    """Stores all of the labels or none. The reply comes after they are on disk."""
+    """Stores all of the labels or none. The reply comes after they are on disk. One labeller
+    has one vote in a label, and can submit up to 8 MiB for a mechanism.
+    """
     ImportLabels: _aio.StreamUnaryMultiCallable[_labels_pb2.ImportLabelsRequest, _labels_pb2.ImportLabelsResponse]  # type: ignore[assignment]
-    """SubmitLabels for up to 2,000,000 labels: the whole stream is one transaction."""
+    """SubmitLabels for up to 2,000,000 labels: the whole stream is one transaction. It takes
+    vote counts under any labeller, and has no limit for one labeller.
+    """
     ListLabels: _aio.UnaryUnaryMultiCallable[_labels_pb2.ListLabelsRequest, _labels_pb2.ListLabelsResponse]  # type: ignore[assignment]
     """Stored labels, oldest first, a page at a time."""
     DeleteLabels: _aio.UnaryUnaryMultiCallable[_labels_pb2.DeleteLabelsRequest, _labels_pb2.DeleteLabelsResponse]  # type: ignore[assignment]
@@ -109,7 +117,9 @@ class LabelServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _labels_pb2.SubmitLabelsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_labels_pb2.SubmitLabelsResponse, _abc.Awaitable[_labels_pb2.SubmitLabelsResponse]]:
-        """Stores all of the labels or none. The reply comes after they are on disk."""
+        """Stores all of the labels or none. The reply comes after they are on disk. One labeller
+        has one vote in a label, and can submit up to 8 MiB for a mechanism.
+        """
 
     @_abc_1.abstractmethod
     def ImportLabels(
@@ -117,7 +127,9 @@ class LabelServiceServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_labels_pb2.ImportLabelsRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_labels_pb2.ImportLabelsResponse, _abc.Awaitable[_labels_pb2.ImportLabelsResponse]]:
-        """SubmitLabels for up to 2,000,000 labels: the whole stream is one transaction."""
+        """SubmitLabels for up to 2,000,000 labels: the whole stream is one transaction. It takes
+        vote counts under any labeller, and has no limit for one labeller.
+        """
 
     @_abc_1.abstractmethod
     def ListLabels(

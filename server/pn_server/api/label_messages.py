@@ -1,27 +1,28 @@
 """Labels and allocations between their wire form and their stored form."""
 
 import uuid
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from pn_common.errors import InvalidInputError
-from pn_common.labels import split_cells
+from pn_common.labels import MAX_VOTES, split_cells
+from pn_common.layout import Layout
 from pn_common.tables import quote
-from pn_core.arrays import Bools, Floats
-from pn_core.labels.grid import Grid
-from pn_core.labels.matching import arrange, mismatch, no_seat
+from pn_core.labels.grid import Grid, layout_of
+from pn_core.labels.matching import Matched, count_misfits, match
 from pn_core.labels.questions import allocation_ids, question_id
 from pn_core.labels.records import (
     Label,
-    Layout,
+    checked_layout,
     clean_free_text,
     clean_id,
+    dump_layout,
+    load_layout,
+    now_us,
     pack_shares,
     unpack_shares,
 )
-from pn_core.labels.store import now_us
 from preferencenet.v1 import labels_pb2 as pb
 
 _VERDICTS = (pb.ANSWER_FAIR, pb.ANSWER_UNFAIR)
@@ -33,11 +34,16 @@ _LAST_SECOND = 253_402_300_799
 
 
 class Intake:
-    """Checks what one call sends. An allocation without names gets those of `auction`."""
+    """Checks what one call sends. An allocation without names gets those of `grid`.
 
-    def __init__(self, auction: Grid) -> None:
-        self._auction = auction
-        self._layout = Layout.of(auction)
+    A mechanism that has not been trained yet has no grid. Only an import may give a labeller
+    several votes, because there the name can stand for a panel.
+    """
+
+    def __init__(self, grid: Grid | None, *, is_import: bool = False) -> None:
+        self._grid = grid
+        self._layout = layout_of(grid) if grid else Layout(())
+        self._is_import = is_import
         self._now_us = now_us()
         self.count = 0
         self.unmatched = 0
@@ -51,28 +57,26 @@ class Intake:
             except InvalidInputError as error:
                 which = f"label {self.count}" + (f" (id {quote(message.id)})" if message.id else "")
                 raise InvalidInputError(f"{which}: {error}; nothing was stored") from None
+        if self._grid:
+            self.unmatched += count_misfits(labels, self._grid)
         return labels
 
-    def arrays(self, messages: Sequence[pb.Allocation]) -> tuple[Floats, Bools]:
-        """Shares and eligibility [allocations, seats, slots], in the order of `auction`."""
-        alike: dict[tuple[Layout, int], dict[int, bytes]] = defaultdict(dict)
-        for row, message in enumerate(messages):
+    def allocations(self, messages: Sequence[pb.Allocation]) -> Matched:
+        """The allocations in the grid's order, which every one of them must fit."""
+        assert self._grid is not None
+        layouts, allocations = [], []
+        for number, message in enumerate(messages, 1):
             try:
                 layout, _, packed = self._allocation(message)
-                if reason := mismatch(layout, self._auction):
-                    raise InvalidInputError(f"it has {reason}")
             except InvalidInputError as error:
-                raise InvalidInputError(f"allocation {row + 1}: {error}") from None
-            alike[layout, len(packed)][row] = packed
-        shape = (len(messages), self._auction.seats, len(self._auction.slots))
-        shares, eligible = np.zeros(shape), np.zeros(shape, dtype=bool)
-        for (layout, _), group in alike.items():
-            rows = list(group)
-            shares[rows], eligible[rows], fits = arrange([*group.values()], layout, self._auction)
-            if not fits.all():
-                unfit = rows[fits.argmin()] + 1
-                raise InvalidInputError(f"allocation {unfit}: it has {no_seat(self._auction)}")
-        return shares, eligible
+                raise InvalidInputError(f"allocation {number}: {error}") from None
+            layouts.append(dump_layout(layout))
+            allocations.append(packed)
+        matched = match(layouts, allocations, self._grid)
+        if matched.misfits:
+            index, reason = min(matched.misfits.items())
+            raise InvalidInputError(f"allocation {index + 1}: it has {reason}")
+        return matched
 
     def _label(self, message: pb.Label) -> Label:
         answer, check = message.answer, message.attention_check
@@ -82,6 +86,12 @@ class Intake:
         votes, opposing_votes = message.votes or 1, message.opposing_votes
         if votes < 0 or opposing_votes < 0:
             raise InvalidInputError("votes cannot be negative")
+        if votes + opposing_votes > MAX_VOTES:
+            raise InvalidInputError(f"one label holds up to {MAX_VOTES:,} votes")
+        if votes + opposing_votes > 1 and labeller_id and not self._is_import:
+            raise InvalidInputError(
+                "one labeller has one vote; import the counts of a group, or leave out labeller_id"
+            )
         if check and (check not in _CHECKS or answer or not labeller_id):
             raise InvalidInputError(
                 "an attention check is passed or failed by a labeller_id, and has no answer"
@@ -99,7 +109,6 @@ class Intake:
                 b_layout, b_basis, b = self._allocation(message.b)
                 if b_layout != layout or b_basis != bidder_basis:
                     raise InvalidInputError("a and b need the same slots, bidder_ids and basis")
-            self.unmatched += not self._matches(layout, max(len(a), len(b)))
             if labeller_id and not question:
                 question = _question_id(layout, a, b)
         elif answer or has_a or has_b or not (check or free_text):
@@ -111,7 +120,7 @@ class Intake:
             labeller_id,
             question,
             self._created_at_us(message),
-            layout.stored,
+            dump_layout(layout),
             bidder_basis,
             a,
             b,
@@ -125,11 +134,13 @@ class Intake:
     def _allocation(self, message: pb.Allocation) -> tuple[Layout, bool, bytes]:
         # A slice reads a repeated field several times faster than iterating over it.
         slots, bidder_ids = tuple(message.slots[:]), tuple(message.bidder_ids[:])
+        if not (slots or self._grid):
+            raise InvalidInputError("the mechanism is not trained yet, so name the slots")
         if slots or bidder_ids:
-            layout = Layout.checked(slots or self._layout.slots, bidder_ids)
-        elif message.bidders > self._auction.seats:
+            layout = checked_layout(slots or self._layout.slots, bidder_ids)
+        elif self._grid and message.bidders > self._grid.seats:
             raise InvalidInputError(
-                f"it has {message.bidders} bidders, and there are {self._auction.seats} seats"
+                f"it has {message.bidders} bidders, and there are {self._grid.seats} seats"
             )
         else:
             layout = self._layout
@@ -141,14 +152,6 @@ class Intake:
             layout,
             bidder_basis,
             pack_shares(message.bidders, shares, eligible, layout, bidder_basis),
-        )
-
-    def _matches(self, layout: Layout, packed_bytes: int) -> bool:
-        if packed_bytes > 8 * self._auction.seats * len(layout.slots):
-            return False
-        return layout == self._layout or (
-            not mismatch(layout, self._auction)
-            and set(layout.bidder_ids) <= set(self._layout.bidder_ids)
         )
 
     def _created_at_us(self, message: pb.Label) -> int:
@@ -178,7 +181,7 @@ def allocation_message(cells: list[float], layout: Layout, bidder_basis: bool) -
 
 
 def label_message(label: Label) -> pb.Label:
-    layout = Layout.load(label.layout)
+    layout = load_layout(label.layout)
     a, b = (
         allocation_message(unpack_shares(side), layout, label.bidder_basis) if side else None
         for side in (label.a, label.b)

@@ -1,17 +1,20 @@
 """LabelService. Its work runs on threads of its own, so a slow database never holds up auctions."""
 
 import tempfile
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import closing
 from typing import IO
 from weakref import WeakKeyDictionary
 
-from pn_common.errors import InvalidInputError, PreferenceNetError
-from pn_common.labels import MAX_QUESTIONS
+from pn_common.errors import InvalidInputError, NotFoundError, PreferenceNetError
+from pn_common.labels import MAX_QUESTIONS, withdrawable_id
+from pn_common.tables import quote
 from pn_core.bundles.bundle import Bundle
+from pn_core.labels.grid import Grid
 from pn_core.labels.questions import Questions, choose
 from pn_core.labels.records import clean_id
 from pn_core.labels.store import LabelStore
+from pn_core.settings import NAME_PATTERN
 from pn_server.api.label_messages import Intake, allocation_message, label_message
 from pn_server.api.transport import Call
 from pn_server.engine.registry import Registry
@@ -20,7 +23,7 @@ from pn_server.errors import UnavailableError
 from preferencenet.v1 import labels_pb2 as pb
 
 _MAX_PER_CALL = 10_000
-"""Allocations to score, or ids to delete."""
+"""Allocations to score, or labels to delete or withdraw."""
 _MAX_IMPORT_LABELS = 2_000_000
 _MAX_IMPORT_BYTES = 2 * 2**30
 _MAX_PAGE = 5000
@@ -44,7 +47,7 @@ class LabelService:
     async def SubmitLabels(
         self, request: pb.SubmitLabelsRequest, _: Call
     ) -> pb.SubmitLabelsResponse:
-        return pb.SubmitLabelsResponse(**await self._add(request.mechanism, [request.labels]))
+        return await self._writers.run(self._submit, request)
 
     async def ImportLabels(
         self, requests: AsyncIterator[pb.ImportLabelsRequest], call: Call
@@ -52,15 +55,17 @@ class LabelService:
         # Received whole before the transaction starts, so that a slow sender locks nobody out.
         try:
             with tempfile.TemporaryFile() as spool:
-                mechanism, sizes = await self._receive(requests, spool)
+                mechanism, grid, sizes = await self._receive(requests, spool)
                 # gRPC ends a cancelled stream as it does a finished one, but then sending fails.
                 await call.send_initial_metadata()
-                counts = await self._add(mechanism, _replay(spool, sizes))
+                intake = Intake(grid, is_import=True)
+                batches = map(intake.labels, _replay(spool, sizes))
+                added = await self._writers.run(self._store.add, mechanism, batches)
         except OSError as error:
             raise UnavailableError(
                 f"the server has no room for the import: {error.strerror}"
             ) from None
-        return pb.ImportLabelsResponse(**counts)
+        return pb.ImportLabelsResponse(**added._asdict(), unmatched=intake.unmatched)
 
     async def ListLabels(self, request: pb.ListLabelsRequest, _: Call) -> pb.ListLabelsResponse:
         return await self._readers.run(self._list, request)
@@ -91,7 +96,7 @@ class LabelService:
         response = pb.NextQuestionsResponse()
         for id_ in asked.chosen:
             a, *b = (
-                allocation_message(pool.cells[row].ravel().tolist(), pool.layout, False)
+                allocation_message(pool.cells[row].ravel().tolist(), pool.layout, pool.bidder_basis)
                 for row in rows_of[id_]
             )
             response.questions.add(id=id_, kind=kind, a=a, b=b[0] if b else None)
@@ -99,13 +104,14 @@ class LabelService:
 
     async def _receive(
         self, requests: AsyncIterator[pb.ImportLabelsRequest], spool: IO[bytes]
-    ) -> tuple[str, list[int]]:
-        """Write a stream's messages to `spool`. Gives their mechanism and their sizes."""
-        mechanism, count, more = None, 0, True
+    ) -> tuple[str, Grid | None, list[int]]:
+        """Write a stream's messages to `spool`. Gives their mechanism, its grid and their sizes."""
+        mechanism, grid, count, more = None, None, 0, True
         sizes = []
         async for request in requests:
             if mechanism is None:
-                mechanism = (await self._readers.run(self._registry.newest, request.mechanism)).name
+                mechanism = request.mechanism
+                grid = await self._readers.run(self._grid_for_import, request)
             if request.mechanism not in ("", mechanism):
                 raise InvalidInputError("one import is for one mechanism; nothing was stored")
             count, more = count + len(request.labels), request.more
@@ -114,18 +120,27 @@ class LabelService:
                     f"one import takes up to {_MAX_IMPORT_LABELS:,} labels and 2 GiB; split it"
                 )
             if request.labels:
-                sizes.append(await self._readers.run(spool.write, request.SerializeToString()))
+                sizes.append(await self._readers.run(_write, spool, request))
         if mechanism is None or more:
             raise InvalidInputError("the stream ended before its last message; nothing was stored")
-        return mechanism, sizes
+        return mechanism, grid, sizes
 
-    async def _add(self, mechanism: str, batches: Iterable[Sequence[pb.Label]]) -> dict[str, int]:
-        def add() -> dict[str, int]:
-            intake = Intake(self._registry.newest(mechanism).grid)
-            added = self._store.add(mechanism, map(intake.labels, batches))
-            return {**added._asdict(), "unmatched": intake.unmatched}
+    def _grid_for_import(self, request: pb.ImportLabelsRequest) -> Grid | None:
+        try:
+            return self._registry.newest(request.mechanism).grid
+        except NotFoundError:
+            if not request.untrained:
+                raise
+        if not NAME_PATTERN.fullmatch(request.mechanism):
+            raise InvalidInputError(f"no spec can have the name {quote(request.mechanism)}")
+        return None
 
-        return await self._writers.run(add)
+    def _submit(self, request: pb.SubmitLabelsRequest) -> pb.SubmitLabelsResponse:
+        _require_at_most("the number of withdraw_keys", len(request.withdraw_keys), _MAX_PER_CALL)
+        intake = Intake(self._registry.newest(request.mechanism).grid)
+        withdrawn = list(map(withdrawable_id, request.withdraw_keys))
+        added = self._store.submit(request.mechanism, intake.labels(request.labels), withdrawn)
+        return pb.SubmitLabelsResponse(**added._asdict(), unmatched=intake.unmatched)
 
     def _list(self, request: pb.ListLabelsRequest) -> pb.ListLabelsResponse:
         if request.page_size < 0:
@@ -188,11 +203,11 @@ class LabelService:
                 f"the scorer of {name} needs shares of each slot; shares of each bidder's "
                 "impressions (BASIS_BIDDER) have lost their size"
             )
-        shares, eligible = Intake(bundle.grid).arrays(request.allocations)
+        matched = Intake(bundle.grid).allocations(request.allocations)
         response = pb.ScoreAllocationsResponse(mechanism_version=bundle.version)
-        for start in range(0, len(shares), _SCORED_AT_ONCE):
+        for start in range(0, len(matched.shares), _SCORED_AT_ONCE):
             part = slice(start, start + _SCORED_AT_ONCE)
-            scores = bundle.score(shares[part], eligible[part])
+            scores = bundle.score(matched.shares[part], matched.eligible[part])
             assert scores is not None
             response.scores.extend(scores.tolist())
         return response
@@ -201,6 +216,10 @@ class LabelService:
 def _require_at_most(what: str, number: int, most: int) -> None:
     if not 0 <= number <= most:
         raise InvalidInputError(f"{what} is {number}; it must be from 0 to {most:,}")
+
+
+def _write(spool: IO[bytes], request: pb.ImportLabelsRequest) -> int:
+    return spool.write(request.SerializeToString())
 
 
 def _replay(spool: IO[bytes], sizes: list[int]) -> Iterator[Sequence[pb.Label]]:
