@@ -57,11 +57,17 @@ def _frame(kind: int, flags: int, stream: int, payload: bytes) -> bytes:
 
 class Connection:
     def __init__(self, address: str, traffic: Traffic) -> None:
+        self._address, self._traffic = address, traffic
+        self._messages = [struct.pack(">BI", 0, len(body)) + body for body in traffic.bodies]
+        self._open: dict[int, tuple[float, list[bytes]]] = {}
+        self._run = Run()
+        self._connect()
+
+    def _connect(self) -> None:
+        address, traffic, self._is_ending = self._address, self._traffic, False
         host, port = address.rsplit(":", 1)
         self._socket = socket.create_connection((host, int(port)))
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._traffic = traffic
-        self._messages = [struct.pack(">BI", 0, len(body)) + body for body in traffic.bodies]
         fields = {":method": "POST", ":scheme": "http", ":path": traffic.path}
         fields |= {":authority": address, "content-type": "application/grpc", "te": "trailers"}
         # Like any gRPC client, it spells its headers out once and then sends their indices.
@@ -73,8 +79,6 @@ class Connection:
         self._outbox.append(_frame(_WINDOW_UPDATE, 0, 0, struct.pack(">I", _WINDOW)))
         self._inbox = b""
         self._window, self._received, self._stream = 65_535, 0, -1
-        self._open: dict[int, tuple[float, list[bytes]]] = {}
-        self._run = Run()
         self._exchange(1.0)
 
     def __enter__(self) -> "Connection":
@@ -85,6 +89,7 @@ class Connection:
 
     def in_flight(self, calls: int, seconds: float, pause_s: float = 0.0) -> Run:
         """Keep this many calls open. With a pause, the server goes idle between them."""
+        self._exchange(0)
         self._run, started_s = Run(), perf_counter()
         while perf_counter() < started_s + seconds:
             if pause_s and not self._open:
@@ -96,6 +101,7 @@ class Connection:
 
     def at_rate(self, calls_per_s: float, seconds: float) -> Run:
         """Send at fixed times, whatever comes back. A call that is sent late counts as waiting."""
+        self._exchange(0)
         self._run, started_s, sent = Run(), perf_counter(), 0
         while (now_s := perf_counter()) < started_s + seconds:
             while (due_s := started_s + sent / calls_per_s) <= now_s and self._send(due_s):
@@ -115,7 +121,7 @@ class Connection:
 
     def _send(self, due_s: float) -> bool:
         message = self._messages[(self._stream + 2) // 2 % len(self._messages)]
-        if len(message) > self._window:
+        if len(message) > self._window or self._is_ending:
             return False
         self._window -= len(message)
         self._stream += 2
@@ -144,6 +150,9 @@ class Connection:
             self._take(head & 255, flags, stream, data[at + 9 : end], now_s)
             at = end
         self._inbox = data[at:]
+        if self._is_ending and not self._open:
+            self._socket.close()
+            self._connect()
 
     def _take(self, kind: int, flags: int, stream: int, payload: bytes, now_s: float) -> None:
         if kind == _DATA:
@@ -167,4 +176,6 @@ class Connection:
         elif kind == _WINDOW_UPDATE and stream == 0:
             self._window += int.from_bytes(payload)
         elif kind == _GO_AWAY:
-            raise ConnectionError(f"the server sent GOAWAY: {payload[8:]!r}")
+            if int.from_bytes(payload[4:8]):
+                raise ConnectionError(f"the server sent GOAWAY: {payload[8:]!r}")
+            self._is_ending = True  # It has reached its age. Open calls are still answered.

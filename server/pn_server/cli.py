@@ -1,5 +1,6 @@
 """The pn-server command."""
 
+import signal
 from pathlib import Path
 from typing import Any
 
@@ -32,15 +33,31 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
     "--max-queue",
     type=click.IntRange(min=1),
     default=2048,
-    help="Auctions that may wait in one worker before calls get RESOURCE_EXHAUSTED.",
+    help="Calls that may wait in each of a worker's queues before RESOURCE_EXHAUSTED.",
+)
+@option(
+    "--max-wait-ms",
+    type=click.FloatRange(min=1),
+    default=25,
+    help="The estimated work that may wait ahead of a small call before RESOURCE_EXHAUSTED.",
+)
+@option(
+    "--max-connection-age-s",
+    type=click.FloatRange(0, 1e6),
+    default=30,
+    help="Ask callers to reconnect this often, so that they find new replicas. 0 means never.",
 )
 @option("--metrics", metavar="HOST:PORT", help="Serve /metrics and /health here, in plain HTTP.")
 @option("--auction-log", type=_FOLDER, help="Record every auction, with its bids, in this folder.")
 @option(
+    "--auction-log-days",
+    type=click.FloatRange(min=0, min_open=True),
+    help="Delete the auction log's files at this age. By default nothing is deleted.",
+)
+@option(
     "--auction-log-mb",
     type=click.FloatRange(min=1),
-    default=1024,
-    help="The auction log's size cap in MiB. Past it, the oldest files are deleted.",
+    help="Delete the auction log's oldest files while it is over this size, in MiB.",
 )
 @option("--tls-cert", type=_FILE, help="The certificate chain, in PEM.")
 @option("--tls-key", type=_FILE, help="Its private key, in PEM.")
@@ -51,7 +68,7 @@ def command(**options: Any) -> None:
     """Serve auctions and collect labels over gRPC.
 
     It serves the current version of every mechanism in the models folder, and follows
-    promotions and rollbacks while it runs.
+    promotions and rollbacks while it runs. SIGHUP makes it read the certificate and tokens again.
 
     \b
     Examples:
@@ -59,6 +76,8 @@ def command(**options: Any) -> None:
       pn-server --listen 0.0.0.0:50051 --workers 4 --metrics 127.0.0.1:9090 \\
           --tls-cert cert.pem --tls-key key.pem --tokens tokens.toml
     """
+    # It would kill a server that is still starting. Now it waits until something is ready for it.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
     from pn_server.process.supervisor import supervise
 
     supervise(Settings(**options))

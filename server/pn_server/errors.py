@@ -25,7 +25,7 @@ class ExpiredError(PreferenceNetError):
     """A call's deadline passed while it waited."""
 
     def __init__(self) -> None:
-        super().__init__("the deadline passed before the auction could run")
+        super().__init__("the deadline passed before the answer was ready")
 
 
 class UnavailableError(PreferenceNetError):
@@ -58,6 +58,7 @@ _CODES: dict[type[Exception], StatusCode] = {
     InternalError: StatusCode.INTERNAL,
     PreferenceNetError: StatusCode.FAILED_PRECONDITION,
 }
+ERROR_CODES = sorted({code.name for code in _CODES.values()})
 
 
 def for_caller(error: Exception) -> PreferenceNetError:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 MAX_BATCH = 4096
 MAX_MESSAGE_BYTES = 8 * 2**20
+MAX_ANSWER_BYTES = 32 * 2**20
 DRAIN_S = 10
 """How long calls in flight have to finish after SIGTERM."""
 
@@ -19,9 +20,12 @@ class Settings:
     workers: int
     device: str
     max_queue: int
+    max_wait_ms: float
+    max_connection_age_s: float
     metrics: str | None
     auction_log: Path | None
-    auction_log_mb: float
+    auction_log_days: float | None
+    auction_log_mb: float | None
     tls_cert: Path | None
     tls_key: Path | None
     tokens: Path | None

@@ -1,9 +1,22 @@
+import os
+import shutil
+import time
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 
 from pn_common.errors import InvalidInputError, NotFoundError
-from pn_core.auction_log.files import Entry, LogFolder, is_auction_log, read_bids, read_entries
+from pn_core.auction_log.files import (
+    Entry,
+    Packer,
+    is_auction_log,
+    log_files,
+    read_bids,
+    read_entries,
+)
+from pn_core.auction_log.retention import Retention
+from pn_core.auction_log.writing import LogWriter
 from pn_core.records import Award, Bid, BidderResult, Request, Result
 
 FIRST_FORMAT = (
@@ -22,6 +35,14 @@ def entry(seed, mechanism="feed"):
     return Entry(1, datetime(2027, 1, 2, 8, tzinfo=UTC), request, result)
 
 
+def frame(*seeds):
+    return Packer().pack([entry(seed) for seed in seeds])
+
+
+def seeds_in(path):
+    return [found.request.seed for found in read_entries(path)]
+
+
 def test_the_first_format_stays_readable(tmp_path):
     (path := tmp_path / "old.jsonl").write_bytes(FIRST_FORMAT)
     assert is_auction_log(path)
@@ -30,19 +51,72 @@ def test_the_first_format_stays_readable(tmp_path):
 
 def test_bids_are_read_back_for_one_mechanism(tmp_path):
     assert not is_auction_log(tmp_path)
-    LogFolder(tmp_path, 2**20).append([entry(2**64 - 1), entry(1, "other")])
+    LogWriter(tmp_path).append([Packer().pack([entry(2**64 - 1), entry(1, "other")])])
     assert is_auction_log(tmp_path)
+    assert is_auction_log(*log_files(tmp_path))
     assert list(read_bids(tmp_path, "feed")) == [({"acme": {"women": 5}}, {"women": 2})]
 
 
-def test_writers_that_share_a_folder_keep_the_newest_entries_within_the_cap(tmp_path):
-    cap_bytes = 40_000
+def test_a_folder_of_both_formats_reads_in_order(tmp_path):
+    (tmp_path / "auctions-20200101T000000.000000-00000000.jsonl").write_bytes(FIRST_FORMAT)
+    writer = LogWriter(tmp_path, file_bytes=1000)
+    for seed in range(1, 20, 2):
+        writer.append([frame(seed), frame(seed + 1)])
+    assert seeds_in(tmp_path) == list(range(21))
+    assert len(log_files(tmp_path)) > 3
+
+
+def test_a_kill_at_any_byte_of_a_write_keeps_every_earlier_entry(tmp_path):
+    whole, last, path = frame(0, 1) + frame(2), frame(3, 4), tmp_path / "cut.jsonl.zst"
+    for size in range(len(last)):
+        path.write_bytes(whole + last[:size])
+        assert seeds_in(path) in ([0, 1, 2], [0, 1, 2, 3, 4])
+
+
+def test_an_altered_frame_is_named(tmp_path):
+    (path := tmp_path / "bad.jsonl.zst").write_bytes(frame(0)[:-4] + b"oops" + frame(1))
+    with pytest.raises(InvalidInputError, match="is damaged"):
+        seeds_in(path)
+
+
+def test_writing_goes_on_after_the_folder_is_removed(tmp_path):
+    writer = LogWriter(folder := tmp_path / "log")
+    writer.append([frame(0)])
+    shutil.rmtree(folder)
+    writer.append([frame(1)])
+    assert seeds_in(folder) == [1]
+
+
+def test_the_log_stops_short_of_filling_the_disk(tmp_path, monkeypatch):
+    def disk_usage(_):
+        used = sum(path.stat().st_size for path in log_files(tmp_path))
+        return SimpleNamespace(total=20_000, free=20_000 - used)
+
+    monkeypatch.setattr(shutil, "disk_usage", disk_usage)
+    writer, written = LogWriter(tmp_path), 0
+    while disk_usage(tmp_path).free - len(frame(written)) >= 1000:
+        writer.append([frame(written)])
+        written += 1
+    with pytest.raises(OSError, match="--auction-log-days"):
+        writer.append([frame(written)])
+    assert seeds_in(tmp_path) == list(range(written))
+
+
+def test_files_are_deleted_only_under_a_retention_and_never_while_open(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
-    writers = [LogFolder(tmp_path, cap_bytes) for _ in range(2)]
-    for seed in range(400):
-        writers[seed % 2].append([entry(seed)])
-        assert sum(path.stat().st_size for path in tmp_path.glob("*.jsonl")) <= cap_bytes
-    assert set(range(330, 400)) <= {found.request.seed for found in read_entries(tmp_path)}
+    quiet, busy = LogWriter(tmp_path), LogWriter(tmp_path, file_bytes=1)
+    quiet.append([frame(0)])
+    for seed in range(1, 10):
+        busy.append([frame(seed)])
+    files = log_files(tmp_path)
+    for age_days, path in enumerate(reversed(files)):
+        os.utime(path, (0, time.time() - age_days * 86_400))
+    assert not list(Retention().enforce(tmp_path))
+    assert [each.path for each in Retention(days=6.5).enforce(tmp_path)] == files[1:3]
+    three_mb = sum(path.stat().st_size for path in files[-3:]) / 2**20
+    assert [each.path for each in Retention(mb=three_mb).enforce(tmp_path)] == files[3:7]
+    quiet.append([frame(10)])
+    assert seeds_in(tmp_path) == [0, 10, 7, 8, 9]
     assert (tmp_path / "notes.txt").exists()
 
 
@@ -57,7 +131,7 @@ def test_a_line_cut_by_a_kill_is_skipped(tmp_path):
         (b"auction,bidder,bid\n", "line 2: not an auction log"),
         (FIRST_FORMAT.replace(b'"seed":0', b'"seed":-1'), "line 2: .*seed"),
         (FIRST_FORMAT.replace(b":5,", b":" + b"9" * 400 + b","), "line 2: "),
-        (b'{"auction_log":2}\n', "upgrade PreferenceNet"),
+        (b'{"auction_log":3}\n', "upgrade PreferenceNet"),
     ],
 )
 def test_a_bad_line_is_named(tmp_path, line, complaint):

@@ -10,6 +10,7 @@ import trustme
 
 from pn_client import AsyncClient, CallError, Client, Tls, auction_request, label_for
 from pn_common.errors import InvalidInputError
+from pn_core.bundles import rollout as rollouts
 from preferencenet.v1 import auction_pb2, auction_pb2_grpc
 from tests.support.labelling import publish, verdict
 from tests.support.server import running_server
@@ -36,6 +37,7 @@ def test_a_request_that_is_sent_again_draws_again(site, name):
 
 def test_a_version_can_be_pinned(site, name):
     version = publish(site.models, name).version
+    rollouts.set_canary(site.models, name, version, 0.0, force=True)
     assert site.client.run_auction(name, BIDS).mechanism_version != version
     assert (
         site.client.run_auction(name, BIDS, mechanism_version=version).mechanism_version == version

@@ -147,7 +147,7 @@ def test_only_the_delivered_segment_is_awarded(server):
     responses = [run(server, "segments", bids, seed=s, deliver_slot="men") for s in range(20)]
     assert {award.slot_id for response in responses for award in response.awards} == {"men"}
     assert rejections(responses[0]) == {("stranger", "men"): pb.REJECTION_REASON_UNKNOWN_BIDDER}
-    assert responses[0].bidders == run(server, "segments", bids, seed=0).bidders
+    assert responses[0].bidders == run(server, "segments", bids, seed=0, dry_run=True).bidders
 
 
 def test_draws_vary_under_one_request_id(server):
@@ -184,7 +184,8 @@ def test_an_ambiguous_request_is_refused_with_the_cause(server, sent, code, caus
 
 
 def test_batches_and_streams_answer_each_request_as_if_alone(server):
-    good = [request(name, seed=seed) for seed in range(100) for name in ("feed", "net", "segments")]
+    kinds = {"feed": "", "net": "", "segments": "men"}
+    good = [request(k, seed=seed, deliver_slot=kinds[k]) for seed in range(100) for k in kinds]
     good[7].regret_check = pb.REGRET_CHECK_THOROUGH
     alone = [anonymous(server.auctions.RunAuction(sent)) for sent in good]
     sent = [*good[:5], request("fed", request_id="x"), TWICE, *good[5:]]

@@ -22,7 +22,7 @@ def replayed(log, models, *arguments):
 
 @pytest.fixture(scope="module")
 def logged(server):
-    """300 varied auctions of the mechanism "audit", once they are all in the log."""
+    """300 varied auctions of the mechanism "audit"."""
     wait_for_rollout(server, "audit", current_version=promote(server.models, "audit"))
     rng = np.random.default_rng(0)
     sent = [
@@ -35,8 +35,7 @@ def logged(server):
         for number, prices in enumerate(rng.integers(0, 1_100_000, (300, 3, 2)).tolist())
     ]
     responses = batch(server, sent)
-    eventually(lambda: any(server.auction_log.glob("*.jsonl")))
-    eventually(lambda: len(list(read_bids(server.auction_log, "audit"))) == len(sent))
+    assert len(list(read_bids(server.auction_log, "audit"))) == len(sent)
     return responses
 
 
@@ -111,8 +110,9 @@ def test_auctions_go_on_while_nothing_can_be_written(models, labels_url, tmp_pat
     full_disk = ["prlimit", "--fsize=4000"]
     options = "--auction-log", tmp_path / "log", "--metrics", "127.0.0.1:0"
     with running_server(models.root, labels_url, *options, prefix=full_disk) as server:
-        assert all(response.auction_id for response in batch(server, [request()] * 50))
-        eventually(lambda: server.metric("pn_auction_log_dropped_total") == 50)
+        assert all(response.auction_id for response in batch(server, [request()] * 500))
+        eventually(lambda: server.metric("pn_auction_log_dropped_total") == 500)
+        assert server.events("the auction log is dropping entries")
         assert server.is_serving("AuctionService")
         assert not server.is_serving("LabelService")
         server.auctions.RunAuction(request())

@@ -1,7 +1,5 @@
 """Starting, stopping and dying."""
 
-import asyncio
-import math
 import os
 import queue
 import signal
@@ -14,13 +12,8 @@ import psutil
 import pytest
 
 from pn_common.errors import InvalidInputError
+from pn_core.auction_log.files import read_entries
 from pn_core.bundles import runtime
-from pn_server.api.transport import Transport
-from pn_server.api.wire import read_request
-from pn_server.engine.batcher import Auction, Batcher
-from pn_server.engine.recorder import Recorder
-from pn_server.engine.tally import Tally
-from pn_server.errors import ExpiredError
 from preferencenet.v1 import auction_pb2 as pb
 from preferencenet.v1 import auction_pb2_grpc, labels_pb2, labels_pb2_grpc
 from tests.server.calls import big_batch, promote, refused, request, send_one_thorough, submission
@@ -117,23 +110,8 @@ def test_sigterm_drains_calls_streams_and_the_log(models, labels_url, tmp_path):
         outbox.put(None)
         assert server.process.wait(60) == 0
         assert "Traceback" not in server.log_path.read_text()
-    assert sum(path.read_text().count("\n") for path in (tmp_path / "log").iterdir()) == 5
+    assert len(list(read_entries(tmp_path / "log"))) == 5
     eventually(lambda: all(map(is_gone, children)))
-
-
-def test_a_stopping_worker_answers_the_calls_that_it_held_back(models):
-    async def stop_amid_calls():
-        bundle, batcher = models.open("feed"), Batcher(Recorder(Tally(), None), Transport([], None))
-        auctions = [Auction(read_request(request()), bundle, None, 0.0)]
-        with batcher.paused():
-            live, expired = batcher.submit(auctions, math.inf), batcher.submit(auctions, 0.0)
-            await asyncio.sleep(0.01)
-            assert not live.done()
-        return *await live, *await expired
-
-    result, refusal = asyncio.run(stop_amid_calls())
-    assert result.auction_id
-    assert isinstance(refusal, ExpiredError)
 
 
 def test_workers_share_calls_are_replaced_and_die_with_the_server(models, labels_url, tmp_path):

@@ -1,37 +1,25 @@
 """More calls than a worker can answer."""
 
-import asyncio
-import math
 import os
 from collections import Counter
-from types import SimpleNamespace
 
 import grpc
 import psutil
-import pytest
 
-from pn_server.api.transport import Transport
-from pn_server.api.wire import read_request
-from pn_server.engine.admission import Admission
-from pn_server.engine.batcher import Auction, Batcher
-from pn_server.engine.recorder import Recorder
-from pn_server.engine.tally import Tally
-from pn_server.errors import OverloadedError
 from preferencenet.v1 import auction_pb2 as pb
 from tests.server.calls import big_batch, refused, request, send_one_thorough
-from tests.support.bundles import make_bundle
 from tests.support.server import eventually, running_server
 
 METRICS = "--metrics", "127.0.0.1:0"
 
 
 def test_overload_is_refused_and_expired_calls_are_not_computed(models, labels_url):
-    with running_server(models.root, labels_url, "--max-queue", 100, *METRICS) as server:
+    with running_server(models.root, labels_url, "--max-wait-ms", 1, *METRICS) as server:
         send = server.auctions.BatchRunAuctions
-        codes = Counter(call.code().name for call in [send.future(big_batch()) for _ in range(8)])
+        codes = Counter(call.code().name for call in [send.future(big_batch()) for _ in range(20)])
         assert codes.keys() == {"OK", "RESOURCE_EXHAUSTED"}
         assert server.metric("pn_auctions_total") == 2000 * codes["OK"]
-        assert server.metric("pn_call_errors_total", code="RESOURCE_EXHAUSTED") == 8 - codes["OK"]
+        assert server.metric("pn_call_errors_total", code="RESOURCE_EXHAUSTED") == 20 - codes["OK"]
 
         process = psutil.Process(server.process.pid)
         process.suspend()
@@ -74,31 +62,3 @@ def test_threads_take_turns_only_while_calls_overlap(models, labels_url):
         assert policies(calls=1) == {os.SCHED_OTHER}
         eventually(lambda: os.SCHED_BATCH in policies(calls=3))
         eventually(lambda: policies(calls=0) == {os.SCHED_OTHER})
-
-
-def test_calls_that_are_admitted_but_unread_count_against_a_long_queue():
-    batcher = SimpleNamespace(waiting=60)
-    admission = Admission(batcher, 100)
-    admission.expect(40)
-    with pytest.raises(OverloadedError):
-        admission.expect(1)
-    # That call was cancelled, and so never admitted. It is forgotten once the queue is short.
-    batcher.waiting = 49
-    admission.expect(1)
-
-
-def test_a_batch_of_large_auctions_takes_turns_with_other_calls():
-    wide, small = make_bundle(family="regretnet", bidders=24), make_bundle()
-    bids = {f"bidder{seat}": {"women": 30_000 * seat, "men": 500_000} for seat in range(24)}
-    requests = [read_request(request(bids=bids, seed=seed)) for seed in range(100)]
-
-    async def run():
-        batcher = Batcher(Recorder(Tally(), None), Transport([], None))
-        batch = batcher.submit([Auction(each, wide, None, 0.0) for each in requests], math.inf)
-        await batcher.submit([Auction(requests[0], small, None, 0.0)], math.inf)
-        assert 0 < batcher.waiting < len(requests)
-        return await batch, batcher.waiting
-
-    results, waiting = asyncio.run(run())
-    assert not waiting
-    assert [each.awards for each in results] == [wide.run_one(one).awards for one in requests]

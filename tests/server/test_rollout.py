@@ -66,22 +66,41 @@ def test_promotion_and_rollback_fail_no_call_and_mix_no_versions(server):
         assert seen in payments.items()
 
 
-def test_a_request_may_pin_a_version_unless_it_failed_its_gates(server):
+def test_only_a_promoted_version_or_a_canary_can_be_pinned(server):
+    def answering(version):
+        sent = request("pin", mechanism_version=version)
+        (in_batch,) = batch(server, [sent])
+        if not in_batch.error.code:
+            return server.auctions.RunAuction(sent).mechanism_version
+        with refused("FAILED_PRECONDITION", "rolled back or never promoted"):
+            server.auctions.RunAuction(sent)
+        return None
+
     old, new = two_versions(server, "pin")
-    bundle = make_bundle(name="pin")
-    failed = bundle.revised(failures=("regret",))
-    server.models.publish(failed)
-    sent = [request("pin", mechanism_version=version) for version in ("", old, new)]
-    assert [response.mechanism_version for response in batch(server, sent)] == [old, old, new]
-    newest = server.auctions.GetMechanism(pb.GetMechanismRequest(mechanism="pin", newest=True))
+    assert (answering(old), answering(new)) == (old, None)
+    rollouts.set_shadow(server.models, "pin", new)
+    wait_for_rollout(server, "pin", shadow_version=new)
+    assert answering(new) is None
+    rollouts.set_canary(server.models, "pin", new, 0.01)
+    assert answering(new) == new
+    rollouts.promote(server.models, "pin", new)
+    wait_for_rollout(server, "pin", current_version=new)
+    sent = [request("pin", mechanism_version=version) for version in ("", old, new, old)]
+    assert [each.mechanism_version for each in batch(server, sent)] == [new, old, new, old]
+    rollouts.rollback(server.models, "pin")
+    wait_for_rollout(server, "pin", current_version=old)
+    assert answering(new) is None
+
+
+def test_a_version_that_failed_its_gates_takes_traffic_only_by_force(server):
+    two_versions(server, "gated")
+    server.models.publish(failed := make_bundle(name="gated").revised(failures=("regret",)))
+    newest = server.auctions.GetMechanism(pb.GetMechanismRequest(mechanism="gated", newest=True))
     assert newest.mechanism.failed_gates == ["regret"]
-    pinned = request("pin", mechanism_version=failed.version)
-    with refused("FAILED_PRECONDITION", "failed its gates"):
-        server.auctions.RunAuction(pinned)
     with pytest.raises(InvalidInputError, match="--force"):
-        invoke(canary, server.models, "pin", failed.version)
-    rollouts.promote(server.models, "pin", failed.version, force=True)
-    assert server.auctions.RunAuction(pinned).mechanism_version == failed.version
+        invoke(canary, server.models, "gated", failed.version)
+    rollouts.promote(server.models, "gated", failed.version, force=True)
+    wait_for_rollout(server, "gated", current_version=failed.version)
 
 
 def test_a_canary_takes_its_share_and_a_retry_agrees(server):
@@ -104,6 +123,7 @@ def test_a_shadow_is_measured_but_never_seen(server):
     served = batch(server, [request("dark", seed=seed) for seed in range(50)])
     assert {response.mechanism_version for response in served} == {old}
     eventually(lambda: server.metric("pn_auctions_total", version=new, role="shadow") == 50)
+    rollouts.set_canary(server.models, "dark", new, 0.01)
     pinned = batch(server, [request("dark", seed=s, mechanism_version=new) for s in range(50)])
     for version, role, responses in (old, "served", served), (new, "shadow", pinned):
         revenue = sum(award.price_micros for response in responses for award in response.awards)
@@ -116,7 +136,7 @@ def force_current(models, name, version):
     """What a replica sees when the pointer arrives before the files are whole."""
     rollout = models.rollout(name)
     rollout.history.append(version)
-    (staged := models.folder(name) / ".staged").write_text(rollout.model_dump_json())
+    (staged := models.folder(name) / ".staged").write_text(rollout.model_dump_json(by_alias=True))
     staged.replace(models.folder(name) / "current.json")
 
 
@@ -169,7 +189,7 @@ def test_a_bundle_that_loads_but_gives_nan_is_not_served(models):
             tensor.CopyFrom(onnx.numpy_helper.from_array(np.full(tensor.dims, np.nan), tensor.name))
     new = old.revised({SEATED.mechanism: graph.SerializeToString()})
     models.publish(new)
-    rollouts.promote(models, "feed", new.version)
+    force_current(models, "feed", new.version)
     assert Registry(models).current("feed").version == old.version
 
 

@@ -1,21 +1,28 @@
-"""The auction log: JSON Lines, one auction a line, in a folder of files within a size cap."""
+"""The auction log's format, and reading it.
 
-import os
-import secrets
+A log is a folder of files of JSON Lines, one auction a line. Format 1 files are plain text. A
+format 2 file is a series of Zstandard frames, each of whole lines, so `zstdcat` reads it.
+"""
+
+import io
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 import msgspec
+import zstandard
 
 from pn_common.errors import InvalidInputError, NotFoundError
 from pn_core.records import Prices, Request, Result
 
-FORMAT_VERSION = 1
-_FILES = "auctions-*.jsonl"
+FORMAT_VERSION = 2
+FILE_NAMES = "auctions-*.jsonl.zst"
+_FIRST_FORMAT_NAMES = "auctions-*.jsonl"
 _FIRST_KEY = b'{"auction_log"'
-_FILES_IN_CAP = 16
+_LONGEST_LINE = 2**28
+"""More than any auction takes. It keeps a damaged file from filling the memory."""
 
 
 class Entry(msgspec.Struct, gc=False):
@@ -23,6 +30,7 @@ class Entry(msgspec.Struct, gc=False):
     """The format's version."""
     time: datetime
     request: Request
+    """As it was run: with its seed, and with the delivery goals' adjustments."""
     result: Result
 
 
@@ -30,77 +38,63 @@ class _Header(msgspec.Struct):
     auction_log: int
 
 
-class LogFolder:
-    """Appends to a file of its own, so that workers and replicas can share a folder."""
+class Packer:
+    """Turns entries into frames. Each thread needs its own."""
 
-    def __init__(self, folder: Path, cap_bytes: int) -> None:
-        self._folder = folder
-        self._cap_bytes = cap_bytes
-        self._encoder = msgspec.json.Encoder()
-        self._start_file()
+    def __init__(self) -> None:
+        self._encode = msgspec.json.Encoder().encode_lines
+        self._compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
 
-    def append(self, entries: Sequence[Entry]) -> None:
-        """Write all of the entries or, raising OSError, none."""
-        lines = self._encoder.encode_lines(entries)
-        if len(lines) > self._cap_bytes:
-            raise OSError("the entries are larger than the log's size cap")
-        if self._written_bytes >= self._cap_bytes / _FILES_IN_CAP:
-            self._start_file()
-        self._folder.mkdir(parents=True, exist_ok=True)
-        self._make_room(len(lines))
-        # Opened each time, because another writer may have rotated this file away.
-        self._path.touch(mode=0o640)
-        size = self._path.stat().st_size
-        try:
-            with self._path.open("ab") as file:
-                file.write(lines)
-        except OSError:
-            os.truncate(self._path, size)
-            raise
-        self._written_bytes += len(lines)
+    def pack(self, entries: Sequence[Entry]) -> bytes:
+        return self._compress(self._encode(entries))
 
-    def _start_file(self) -> None:
-        name = f"{datetime.now(UTC):%Y%m%dT%H%M%S.%f}-{secrets.token_hex(4)}"
-        self._path = self._folder / _FILES.replace("*", name)
-        self._written_bytes = 0
 
-    def _make_room(self, needed_bytes: int) -> None:
-        files = []
-        for path in self._folder.glob(_FILES):
-            with suppress(FileNotFoundError):
-                status = path.stat()
-                files.append((status.st_mtime_ns, path, status.st_size))
-        for _, path, size in sorted(files, reverse=True):
-            needed_bytes += size
-            if needed_bytes > self._cap_bytes:
-                path.unlink(missing_ok=True)
+def log_files(folder: Path) -> list[Path]:
+    """A folder's files of either format, in the order that they were started."""
+    return sorted([*folder.glob(FILE_NAMES), *folder.glob(_FIRST_FORMAT_NAMES)])
 
 
 def is_auction_log(path: Path) -> bool:
     """Whether this is a file of an auction log, or a folder that holds some."""
     if path.is_dir():
-        return any(path.glob(_FILES))
+        return bool(log_files(path))
     if not path.is_file():
         return False
-    with path.open("rb") as file:
-        return file.read(len(_FIRST_KEY)) == _FIRST_KEY
+    with suppress(zstandard.ZstdError), path.open("rb") as file:
+        return _unpacked(file).read(len(_FIRST_KEY)) == _FIRST_KEY
+    return False
 
 
 def read_entries(path: Path) -> Iterator[Entry]:
     """Every entry of one file, or of a folder's files in the order that they were started."""
     if not path.exists() or (path.is_dir() and not is_auction_log(path)):
         raise NotFoundError(f"no auction log at {path}; pn-server --auction-log DIR writes one")
-    for file_path in sorted(path.glob(_FILES)) if path.is_dir() else [path]:
-        # A running server may rotate a file away between the listing and the reading.
+    for file_path in log_files(path) if path.is_dir() else [path]:
+        # A running server may delete an old file between the listing and the reading.
         with suppress(FileNotFoundError), file_path.open("rb") as file:
-            for number, line in enumerate(file, start=1):
-                try:
-                    if line.strip():
-                        yield _decode(line)
-                except (ValueError, RecursionError) as error:
-                    # A last line without its end is still being written, or was cut by a kill.
-                    if line.endswith(b"\n"):
-                        raise InvalidInputError(f"{file_path}, line {number}: {error}") from None
+            yield from _entries(_unpacked(file), file_path)
+
+
+def _unpacked(file: io.BufferedReader) -> io.BufferedReader:
+    if not file.peek(4).startswith(zstandard.FRAME_HEADER):
+        return file
+    return io.BufferedReader(zstandard.open(file), 2**16)
+
+
+def _entries(file: io.BufferedReader, path: Path) -> Iterator[Entry]:
+    number = 0
+    try:
+        for number, line in enumerate(iter(partial(file.readline, _LONGEST_LINE), b""), start=1):
+            try:
+                if line.strip():
+                    yield _decode(line)
+            except (ValueError, RecursionError) as error:
+                # A last line without its end is still being written, or was cut by a kill.
+                # Its auction was not answered.
+                if line.endswith(b"\n") or len(line) == _LONGEST_LINE:
+                    raise InvalidInputError(f"{path}, line {number}: {error}") from None
+    except zstandard.ZstdError as error:
+        raise InvalidInputError(f"{path} is damaged after line {number}: {error}") from None
 
 
 def _decode(line: bytes) -> Entry:

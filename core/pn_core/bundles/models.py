@@ -1,8 +1,9 @@
 """The models folder: `NAME/VERSION/` holds a bundle, and `NAME/current.json` says which serves."""
 
+import errno
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -10,12 +11,15 @@ from pydantic import BaseModel, Field, ValidationError
 
 from pn_common.errors import BrokenBundleError, NotFoundError
 from pn_core.bundles.bundle import Bundle
-from pn_core.bundles.disk import sync_folder, write_through
+from pn_core.bundles.disk import overwrite, replace_file, sync_folder, write_through
 from pn_core.bundles.loading import read_bundle
 from pn_core.bundles.manifest import Manifest
 from pn_core.settings import NAME_PATTERN
 
 _POINTER = "current.json"
+_ORDER = "published.txt"
+"""The versions, one a line, in the order of publishing. Their names carry the time by the clock
+of whichever machine trained them, which may be wrong."""
 
 
 class Rollout(BaseModel):
@@ -28,6 +32,11 @@ class Rollout(BaseModel):
     canary_share: float = Field(0.0, ge=0, le=1, alias="candidate_share")
     shadow: str | None = None
     """A version that runs the same auctions, for its metrics only."""
+
+    @property
+    def pinnable(self) -> frozenset[str]:
+        """The versions that a caller may ask for: those promoted and not rolled back, or canary."""
+        return frozenset(filter(None, [*self.history, self.canary]))
 
 
 class Models:
@@ -42,8 +51,15 @@ class Models:
         return _subfolders(self.root)
 
     def versions(self, name: str) -> list[str]:
-        """Every version of a mechanism, promoted or not, oldest first."""
-        return _subfolders(self.folder(name))
+        """Every version of a mechanism, promoted or not, in the order of publishing.
+
+        Folders that were copied in since the last publishing come last, by name.
+        """
+        folder, order = self.folder(name), []
+        with suppress(FileNotFoundError, NotADirectoryError):
+            order = (folder / _ORDER).read_text(errors="replace").split()
+        places = {version: place for place, version in enumerate(order)}
+        return sorted(_subfolders(folder), key=lambda version: places.get(version, len(order)))
 
     def folder(self, *names: str) -> Path:
         """The folder of a mechanism or of one of its versions, never outside the root."""
@@ -93,7 +109,10 @@ class Models:
             for name, content in bundle.files.items():
                 write_through(staged / name, content)
             sync_folder(staged)
-            staged.rename(parent / bundle.version)
+            with FileLock(parent / ".order.lock"):
+                order = dict.fromkeys([*self.versions(bundle.name), bundle.version])
+                replace_file(parent / _ORDER, "\n".join([*order, ""]).encode())
+                staged.rename(parent / bundle.version)
         sync_folder(parent)
 
     def _version_folder(self, name: str, version: str | None) -> Path:
@@ -118,10 +137,17 @@ class Models:
         with FileLock(folder / ".lock"):
             rollout = self.rollout(name)
             yield rollout
-            staged = folder / f".{_POINTER}"
-            write_through(staged, rollout.model_dump_json(indent=2, by_alias=True).encode())
-            staged.replace(folder / _POINTER)
-            sync_folder(folder)
+            content = rollout.model_dump_json(indent=2, by_alias=True).encode()
+            pointer = folder / _POINTER
+            try:
+                replace_file(pointer, content)
+            except OSError as error:
+                # A rollback must work on a full disk. It shortens the text, so that fits in the
+                # old file's blocks. A server that reads it half-written tries again.
+                size = pointer.stat().st_size if pointer.exists() else 0
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT) or len(content) > size:
+                    raise
+                overwrite(pointer, content.ljust(size))
 
 
 def _subfolders(parent: Path) -> list[str]:

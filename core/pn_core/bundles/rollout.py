@@ -1,6 +1,8 @@
 """Changing which versions of a mechanism take traffic."""
 
-from pn_common.errors import InvalidInputError
+from typing import NamedTuple
+
+from pn_common.errors import BrokenBundleError, InvalidInputError, NotFoundError
 from pn_core.bundles.bundle import Bundle
 from pn_core.bundles.models import Models
 from pn_core.bundles.promotion import objections
@@ -33,17 +35,40 @@ def refusal(bundle: Bundle, causes: list[str]) -> InvalidInputError:
     )
 
 
-def rollback(models: Models, name: str) -> str:
-    """Return to the version that was current before this one, and give its name."""
-    models.resolve(name, None)
+class Rollback(NamedTuple):
+    """What a rollback did."""
+
+    current: str
+    changed: bool
+    """False if there was no earlier version, so that only a canary was ended."""
+    ended_canary: str | None
+    skipped: list[str]
+    """Why each of the versions in between was passed over."""
+
+
+def rollback(models: Models, name: str) -> Rollback:
+    """End any canary, and return to the latest of the earlier current versions that still loads."""
+    _require_current(models, name)
     with models.editing(name) as rollout:
-        if len(rollout.history) < 2:
-            raise InvalidInputError(
-                f"{name} has no earlier promoted version to return to; see pn-trainer list"
-            )
-        rollout.history.pop()
-        rollout.canary, rollout.canary_share = None, 0.0
-        return models.open(name, rollout.history[-1]).version
+        *earlier, current = rollout.history
+        canary, rollout.canary, rollout.canary_share = rollout.canary, None, 0.0
+        skipped = []
+        for place, version in reversed(list(enumerate(earlier))):
+            if version == current:
+                continue
+            try:
+                models.open(name, version)
+            except (BrokenBundleError, NotFoundError) as error:
+                skipped.append(str(error))
+            else:
+                rollout.history = earlier[: place + 1]
+                return Rollback(version, True, canary, skipped)
+        if canary:
+            return Rollback(current, False, canary, skipped)
+        causes = f" ({'; '.join(skipped)})" if skipped else ""
+        raise InvalidInputError(
+            f"{name} has no earlier promoted version to return to{causes}; see pn-trainer list"
+        )
 
 
 def set_canary(
@@ -71,6 +96,11 @@ def set_shadow(models: Models, name: str, version: str | None) -> None:
 
 def _beside_current(models: Models, name: str, version: str | None) -> Bundle | None:
     """A whole version that is to run beside the current one."""
-    if models.resolve(name, None) == version:
+    if _require_current(models, name) == version:
         raise InvalidInputError(f"{version} is already the current version of {name}")
     return models.open(name, version) if version else None
+
+
+def _require_current(models: Models, name: str) -> str:
+    """The current version's name, even if its folder is gone."""
+    return models.current(name) or models.resolve(name, None)

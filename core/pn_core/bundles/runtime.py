@@ -5,22 +5,31 @@ import os
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read once, on import.
 
 import ctypes
+import logging
 import tempfile
 import timeit
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnxruntime
-import onnxruntime.datasets
 from numpy.typing import NDArray
 
 from pn_common.errors import InvalidInputError
 
+_log = logging.getLogger(__name__)
 _CPU = "CPUExecutionProvider"
 _CUDA = "CUDAExecutionProvider"
 _FEWEST_GPU_ROWS = 32
 """Under this, copies and launches alone outlast the CPU, so the GPU is not even tried."""
+PROBE = bytes.fromhex(
+    "08083a600a110a01780a017812016d22064d61744d756c0a1e0a016d12017922095265647563654d61782a0b"
+    "0a04617865734001a001071201705a130a0178120e0a0c080b12080a0208020a02080262130a0179120e0a0c"
+    "080b12080a0208020a02080142040a001011"
+)
+"""An ONNX graph: `y = ReduceMax(MatMul(x, x), axes=[1])` for a 2 by 2 `x` of float64. ONNX Runtime
+loads cuBLAS and cuDNN only when an operator needs them, so only running these finds one missing."""
 
 _providers = [_CPU]
 
@@ -33,6 +42,8 @@ def use_device(device: str) -> list[str]:
     obstacle = None if device == "cpu" else _cuda_obstacle()
     if device == "cuda" and obstacle:
         raise InvalidInputError(f"--device cuda cannot be used: {obstacle}; or use --device cpu")
+    if obstacle:
+        _log.info("not using a GPU", extra={"cause": obstacle})
     choices = {"cpu": [_CPU], "cuda": [_CUDA], "auto": [_CPU] if obstacle else [_CPU, _CUDA]}
     _providers[:] = choices[device]
     return choices[device]
@@ -45,11 +56,11 @@ def _cuda_obstacle() -> str | None:
         ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
     except OSError:
         return "no NVIDIA driver was found; install one"
-    onnxruntime.preload_dlls()
     try:
-        _session(Path(onnxruntime.datasets.get_example("sigmoid.onnx")).read_bytes(), _CUDA)
+        onnxruntime.preload_dlls()
+        _session(PROBE, _CUDA).run(None, {"x": np.eye(2)})
     except Exception as error:  # ONNX Runtime's errors share no narrower base class.
-        return f"{error}; check the GPU and the CUDA and cuDNN libraries"
+        return f"{error}; check the GPU, and install CUDA and cuDNN with the [cuda] extra"
     return None
 
 
@@ -64,6 +75,7 @@ def _session(model: bytes, provider: str, *, fuse: bool = False) -> onnxruntime.
     session = onnxruntime.InferenceSession(model, options, [(provider, settings)])
     if provider not in session.get_providers():  # It falls back to the CPU without raising.
         raise RuntimeError(f"ONNX Runtime could not start its {provider}")
+    session.disable_fallback()  # Or a run that fails would also move to the CPU, in silence.
     return session
 
 
@@ -83,15 +95,33 @@ class Graph:
 
     def __init__(self, model: bytes, *, fuse: bool = False) -> None:
         """`fuse` gains a few percent, but doubles the load, during which a server is held up."""
-        self._sessions = [_session(model, provider, fuse=fuse) for provider in _providers]
+        first, *others = _providers
+        self._sessions = [_session(model, first, fuse=fuse)]
         self._fastest: dict[int, onnxruntime.InferenceSession] = {}
+        try:
+            self._sessions += [_session(model, provider, fuse=fuse) for provider in others]
+        except Exception as error:  # ONNX Runtime's errors share no narrower base class.
+            self._leave_gpu(error)
 
     def __call__(self, **feed: NDArray[Any]) -> list[NDArray[Any]]:
-        session = self._sessions[0]
+        outputs: list[NDArray[Any]]
+        failure = None
         if len(self._sessions) > 1 and (rows := max(map(len, feed.values()))) >= _FEWEST_GPU_ROWS:
-            session = self._fastest_for(rows.bit_length(), feed)
-        outputs: list[NDArray[Any]] = session.run(None, feed)
+            try:
+                outputs = self._fastest_for(rows.bit_length(), feed).run(None, feed)
+                return outputs
+            except Exception as error:
+                failure = error
+        outputs = self._sessions[0].run(None, feed)
+        if failure:  # The CPU took the same input, so the fault is the GPU's.
+            self._leave_gpu(failure)
         return outputs
+
+    def _leave_gpu(self, error: Exception) -> None:
+        _log.warning(
+            "a graph failed on the GPU, and now runs on the CPU", extra={"cause": str(error)}
+        )
+        self._sessions, self._fastest = self._sessions[:1], {}
 
     def _fastest_for(self, size: int, feed: dict[str, Any]) -> onnxruntime.InferenceSession:
         """Race the devices on the first batch of each size, counted in powers of two."""

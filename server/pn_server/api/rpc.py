@@ -1,46 +1,81 @@
 """What every call goes through: its token is checked, and its errors and time are accounted for."""
 
+import asyncio
 import inspect
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import aclosing, contextmanager
+from functools import partial
 from time import monotonic
-from typing import Any
+from typing import Any, TypeVar
 
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
-from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 from grpc import StatusCode
 
 from pn_common.errors import InvalidInputError
+from pn_server.api.framing import parse
 from pn_server.api.security import RIGHTS_BY_METHOD, Tokens
 from pn_server.api.transport import Call
+from pn_server.engine.memory import SMALL_BYTES, Memory
 from pn_server.engine.tally import Tally
-from pn_server.errors import ForbiddenError, UnauthenticatedError, for_caller, status_of
+from pn_server.errors import (
+    ERROR_CODES,
+    ForbiddenError,
+    UnauthenticatedError,
+    for_caller,
+    status_of,
+)
 
 Check = Callable[[Call], None]
 """Raises to refuse a call, before its request is read."""
+_Behaviour = TypeVar("_Behaviour", bound=Callable[..., Any])
+_PARSED_SIZES = 3
+"""About how many times its size a message takes up once it is parsed."""
+
+
+def unparsed(behaviour: _Behaviour) -> _Behaviour:
+    """Mark a servicer's method as taking and giving bytes. It also gets its `Method`.
+
+    If it is a plain function, it must see to it that `succeed` or `fail` is called. That saves the
+    call a task, which costs as much as a small auction.
+    """
+    vars(behaviour)["unparsed"] = True
+    return behaviour
 
 
 class Router:
-    def __init__(self, tokens: Tokens | None, tally: Tally) -> None:
-        self._tokens, self._tally = tokens, tally
-        self._methods: dict[bytes, _Method] = {}
+    def __init__(self, tokens: Tokens | None, tally: Tally, memory: Memory) -> None:
+        self.tokens = tokens
+        """May be replaced while the server runs."""
+        self.memory = memory
+        self.parsing = asyncio.Lock()
+        self._tally = tally
+        self._methods: dict[bytes, Method] = {}
+        self._public: list[Method] = []
 
     def add(
-        self, service: ServiceDescriptor, servicer: object, checks: Mapping[str, Check]
+        self, service: ServiceDescriptor, *servicers: object, checks: Mapping[str, Check] = {}
     ) -> None:
-        """One of our services. `checks` are by the name of the method."""
-        for method in service.methods:
-            if not hasattr(servicer, method.name):
-                continue  # Another servicer of the same service has it.
-            own = [checks[method.name]] if method.name in checks else []
-            token = [_token_check(self._tokens, method.name)] if self._tokens else []
-            self._add(method, servicer, token + own, self._tally)
+        """One of our services, from the first servicer that has each method."""
+        for descriptor in service.methods:
+            name = descriptor.name
+            if servicer := next((each for each in servicers if hasattr(each, name)), None):
+                method = self._add(descriptor, servicer, self._tally)
+                method.authorize = self._token_check(name) if self.tokens else None
+                method.check = checks.get(name)
+                for code in ERROR_CODES:  # A counter that starts at 0 shows its first rise.
+                    self._tally.add("pn_call_errors", (name, code), 0)
+                self._tally.add("pn_call_seconds", (name,), 0)
 
     def add_public(self, service: ServiceDescriptor, servicer: object) -> None:
         """A standard service, which needs no token and is left out of the metrics."""
-        for method in service.methods:
-            self._add(method, servicer, [], Tally())
+        self._public += [self._add(each, servicer, Tally()) for each in service.methods]
+
+    def end_public_streams(self) -> None:
+        """A health watch never ends by itself, and would hold up a stopping server."""
+        for method in self._public:
+            for call in list(method.streams):
+                call.refuse(StatusCode.UNAVAILABLE, "the server is stopping")
 
     def accept(self, call: Call) -> None:
         if method := self._methods.get(call.path):
@@ -48,81 +83,149 @@ class Router:
         else:
             call.finish(StatusCode.UNIMPLEMENTED, "no such method; server reflection lists them")
 
-    def _add(
-        self, method: MethodDescriptor, servicer: object, checks: list[Check], tally: Tally
-    ) -> None:
-        path = f"/{method.containing_service.full_name}/{method.name}".encode()
-        self._methods[path] = _Method(method, getattr(servicer, method.name), checks, tally)
+    def _add(self, descriptor: MethodDescriptor, servicer: object, tally: Tally) -> "Method":
+        path = f"/{descriptor.containing_service.full_name}/{descriptor.name}".encode()
+        self._methods[path] = Method(descriptor, getattr(servicer, descriptor.name), self, tally)
+        return self._methods[path]
+
+    def _token_check(self, method: str) -> Check:
+        enough = RIGHTS_BY_METHOD[method]
+
+        def check(call: Call) -> None:
+            rights = self.tokens.rights(call.metadata) if self.tokens else None
+            if rights is None:
+                raise UnauthenticatedError(
+                    'this server needs a known token, in "authorization: Bearer TOKEN" metadata'
+                )
+            if rights.isdisjoint(enough):
+                needed = " or ".join(f'"{right}"' for right in sorted(enough))
+                raise ForbiddenError(f"{method} needs a token with the right {needed}")
+
+        return check
 
 
-def _token_check(tokens: Tokens, method: str) -> Check:
-    enough = RIGHTS_BY_METHOD[method]
-
-    def check(call: Call) -> None:
-        rights = tokens.rights(call.metadata)
-        if rights is None:
-            raise UnauthenticatedError(
-                'this server needs a known token, in "authorization: Bearer TOKEN" metadata'
-            )
-        if rights.isdisjoint(enough):
-            needed = " or ".join(f'"{right}"' for right in sorted(enough))
-            raise ForbiddenError(f"{method} needs a token with the right {needed}")
-
-    return check
-
-
-class _Method:
+class Method:
     def __init__(
         self,
         descriptor: MethodDescriptor,
         behaviour: Callable[..., Any],
-        checks: list[Check],
+        router: Router,
         tally: Tally,
     ) -> None:
+        self.authorize: Check | None = None
+        self.check: Check | None = None
+        self.streams: set[Call] = set()
         self._name, self._takes_stream = descriptor.name, descriptor.client_streaming
+        self._gives_stream = descriptor.server_streaming
         self._request_type = GetMessageClass(descriptor.input_type)
-        self._behaviour, self._yields = behaviour, inspect.isasyncgenfunction(behaviour)
-        self._checks, self._tally = checks, tally
+        self._is_unparsed = getattr(behaviour, "unparsed", False)
+        self._yields = inspect.isasyncgenfunction(behaviour)
+        self._behaviour = partial(behaviour, method=self) if self._is_unparsed else behaviour
+        self._router, self._memory, self._tally = router, router.memory, tally
 
     def accept(self, call: Call) -> None:
         try:
-            for check in self._checks:
-                check(call)
+            if self.authorize:
+                self.authorize(call)
+            if self.check:
+                self.check(call)
         except Exception as error:
-            self._fail(call, error)
+            self.fail(call, error)
+            return
+        if self._is_unparsed and not self._yields:
+            call.receive(self._received)
         else:
-            call.run(self._answer(call, monotonic()))
+            call.run(self._answer(call))
 
-    async def _answer(self, call: Call, started_s: float) -> None:
+    def succeed(self, call: Call, answer: bytes | None) -> None:
+        sent = None
+        if answer and len(answer) > SMALL_BYTES:  # It stays in memory until the caller reads it.
+            self._count_bytes(len(answer))
+            sent = partial(self._count_bytes, -len(answer))
+        call.finish(StatusCode.OK, "", answer, sent)
+        self._tally.count_call(self._name, monotonic() - call.started_s)
+
+    def fail(self, call: Call, error: Exception) -> None:
+        code, message = status_of(for_caller(error))
+        self.count_error(code.name)
+        call.finish(code, message)
+
+    def count_error(self, code: str) -> None:
+        self._tally.add("pn_call_errors", (self._name, code))
+
+    def _received(self, call: Call, message: bytes | None) -> None:
         try:
-            request = self._requests(call) if self._takes_stream else self._parse(await call.read())
-            response = None
-            if self._yields:
-                async with aclosing(self._behaviour(request, call)) as responses:
-                    async for each in responses:
-                        await call.write(each)
-            else:
-                response = await self._behaviour(request, call)
-            call.finish(StatusCode.OK, "", response)
+            self._behaviour(_present(message), call)
         except Exception as error:
-            self._fail(call, error)
-        else:
-            self._tally.count_call(self._name, monotonic() - started_s)
+            self.fail(call, error)
+
+    async def _answer(self, call: Call) -> None:
+        if self._gives_stream:
+            self.streams.add(call)
+        try:
+            if self._takes_stream:
+                await self._respond(self._requests(call), call)
+            else:
+                message = _present(await call.read())
+                with self._holding(message):
+                    await self._respond(await self._parse(message), call)
+        except Exception as error:
+            self.fail(call, error)
+        finally:
+            self.streams.discard(call)
+
+    async def _respond(self, request: Any, call: Call) -> None:
+        if not self._yields:
+            response = await self._behaviour(request, call)
+            self.succeed(call, None if response is None else response.SerializeToString())
+            return
+        async with aclosing(self._behaviour(request, call)) as responses:
+            async for response in responses:
+                size = len(response) if self._is_unparsed else 0
+                self._memory.held_bytes += size
+                try:
+                    await call.write(response)
+                finally:
+                    self._memory.held_bytes -= size
+        self.succeed(call, None)
 
     async def _requests(self, call: Call) -> AsyncIterator[Any]:
+        tokens = self._router.tokens
         while (message := await call.read()) is not None:
-            yield self._parse(message)
+            if self.authorize and tokens is not self._router.tokens:
+                tokens = self._router.tokens
+                self.authorize(call)  # A token that is withdrawn also ends its open streams.
+            if self._is_unparsed:
+                if len(message) > SMALL_BYTES and self._memory.is_overfull:
+                    raise self._memory.refusal()
+                yield message
+            else:
+                with self._holding(message):
+                    yield await self._parse(message)
 
-    def _parse(self, message: bytes | None) -> Any:
-        if message is None:
-            raise InvalidInputError("the call ended without a request")
+    @contextmanager
+    def _holding(self, message: bytes) -> Iterator[None]:
+        size = _PARSED_SIZES * len(message) if len(message) > SMALL_BYTES else 0
+        if size:
+            self._memory.require_room()
+        self._count_bytes(size)
         try:
-            return self._request_type.FromString(message)
-        except DecodeError:
-            expected = self._request_type.DESCRIPTOR.full_name
-            raise InvalidInputError(f"the request is not a valid {expected}") from None
+            yield
+        finally:
+            self._count_bytes(-size)
 
-    def _fail(self, call: Call, error: Exception) -> None:
-        code, message = status_of(for_caller(error))
-        self._tally.add("pn_call_errors", (self._name, code.name))
-        call.finish(code, message)
+    async def _parse(self, message: bytes) -> Any:
+        if len(message) <= SMALL_BYTES:
+            return parse(self._request_type, message)
+        async with self._router.parsing:  # Auctions get a turn between two large parses.
+            await asyncio.sleep(0.001)
+            return parse(self._request_type, message)
+
+    def _count_bytes(self, size: int) -> None:
+        self._memory.held_bytes += size
+
+
+def _present(message: bytes | None) -> bytes:
+    if message is None:
+        raise InvalidInputError("the call ended without a request")
+    return message

@@ -1,6 +1,7 @@
 """TLS, and bearer tokens with their rights."""
 
 import hashlib
+import logging
 import ssl
 import tomllib
 from collections.abc import Iterable
@@ -14,6 +15,8 @@ from pn_common.errors import InvalidInputError
 from pn_server.process.address import Address
 from pn_server.settings import Settings
 
+_log = logging.getLogger(__name__)
+
 Right = Literal["auction", "label", "manage-labels"]
 
 RIGHTS_BY_METHOD: dict[str, set[Right]] = {
@@ -25,7 +28,7 @@ RIGHTS_BY_METHOD: dict[str, set[Right]] = {
     "ScoreAllocations": {"auction", "label"},
     "NextQuestions": {"label"},
     "SubmitLabels": {"label"},
-    "ImportLabels": {"label"},
+    "ImportLabels": {"manage-labels"},
     "ListLabels": {"manage-labels"},
     "DeleteLabels": {"manage-labels"},
 }
@@ -69,7 +72,7 @@ class Tokens:
 
 @dataclass(frozen=True)
 class Security:
-    """Read once at the start, so that a replaced worker is like the others."""
+    """Read at the start and on SIGHUP, so that a replaced worker is like the others."""
 
     key_and_certificate: tuple[bytes, bytes] | None
     tokens: Tokens | None
@@ -84,6 +87,16 @@ class Security:
                 "--tls-key) and --tokens. If the network itself is trusted, pass --insecure"
             )
         return cls(tls, tokens)
+
+    def reloaded(self, settings: Settings, address: Address) -> Self:
+        """What the files say now or, if any of them is wrong, what is in use."""
+        try:
+            fresh = self.load(settings, address)
+        except (InvalidInputError, OSError) as error:
+            _log.error("the certificate and tokens were not reloaded", extra={"cause": str(error)})
+            return self
+        _log.info("reloaded the certificate and tokens")
+        return fresh
 
 
 def _read_tls(certificate: Path | None, key: Path | None) -> tuple[bytes, bytes] | None:

@@ -10,28 +10,31 @@ import threading
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from functools import partial
-from time import time
+from time import monotonic, time
 from typing import Any, NoReturn
 
 from google.protobuf.message import Message
-from grpc import StatusCode
+from grpc import ServerCertificateConfiguration, StatusCode, ssl_server_certificate_configuration
 from grpc._cython import cygrpc  # type: ignore[attr-defined]
 
 _ACCEPTED_AT_ONCE = 64
-_EVENTS_A_TURN = 128
+_TURN_S = 0.002
+"""How long events are handled before the event loop goes on to its other work."""
 _NOTHING = cygrpc.CompletionType.queue_timeout
 
 
 class Call:
     """One call. Its methods are named as on grpc.aio's context, which library servicers expect."""
 
-    __slots__ = ("_call", "_details", "_finished", "_headers_sent", "_task", "metadata")
+    on_cancel: Callable[[], object] | None = None
+    """Called if the call ends before `finish`, as when its deadline passes."""
+    has_written = _finished = _is_watched = False
 
-    def __init__(self, event: Any) -> None:
+    def __init__(self, event: Any, reading: dict["Call", None]) -> None:
         self._call, self._details = event.call, event.call_details
         self.metadata: Sequence[tuple[str, str | bytes]] = event.invocation_metadata
-        self._headers_sent = self._finished = False
-        self._task: asyncio.Task[None] | None = None
+        self.started_s = monotonic()
+        self._reading = reading
 
     @property
     def path(self) -> bytes:
@@ -44,38 +47,80 @@ class Call:
     def run(self, work: Coroutine[Any, Any, None]) -> None:
         """Start the work, which must `finish` the call. It is cancelled if the call is."""
         self._task = asyncio.create_task(work)
-        self._call.start_server_batch((cygrpc.ReceiveCloseOnServerOperation(0),), self._closed)
+        self.on_cancel = self._task.cancel
+        self._watch()
+
+    def receive(self, then: Callable[["Call", bytes | None], None]) -> None:
+        """Like `read`, without a task. `then` is not called for a call that has ended."""
+        operation = cygrpc.ReceiveMessageOperation(0)
+        self._reading[self] = None
+        self._call.start_server_batch((operation,), partial(self._received, then))
+        self._watch()
 
     async def read(self) -> bytes | None:
         """The next message, or None after the last."""
         receive = cygrpc.ReceiveMessageOperation(0)
-        await self._perform([receive])
+        self._reading[self] = None
+        try:
+            await self._perform([receive])
+        finally:
+            del self._reading[self]
         message: bytes | None = receive.message()
         return message
 
     async def send_initial_metadata(self) -> None:
         await self._perform(self._sending(None))
 
-    async def write(self, message: Message) -> None:
-        await self._perform(self._sending(message))
+    async def write(self, message: Message | bytes) -> None:
+        content = message if isinstance(message, bytes) else message.SerializeToString()
+        await self._perform(self._sending(content))
 
     async def abort(self, code: StatusCode, details: str = "") -> NoReturn:
         self.finish(code, details)
         raise asyncio.CancelledError
 
-    def finish(self, code: StatusCode, details: str = "", message: Message | None = None) -> None:
-        operations = self._sending(message)
-        operations.append(cygrpc.SendStatusFromServerOperation(None, code.value[0], details, 0))
-        if self._task is None:
-            operations.append(cygrpc.ReceiveCloseOnServerOperation(0))
-        self._finished = True
-        self._call.start_server_batch(operations, _ignore)
+    def refuse(self, code: StatusCode, details: str) -> None:
+        """End a call from outside the work that is answering it."""
+        stop = self.on_cancel
+        self.finish(code, details)
+        if stop:
+            stop()
 
-    def _sending(self, message: Message | None) -> list[Any]:
-        operations = [] if self._headers_sent else [cygrpc.SendInitialMetadataOperation(None, 0)]
+    def finish(
+        self,
+        code: StatusCode,
+        details: str = "",
+        message: bytes | None = None,
+        sent: Callable[[], None] | None = None,
+    ) -> None:
+        """End the call, unless it has ended. `sent` is called once gRPC lets go of the message."""
+        if not self._finished:
+            self._finished, self.on_cancel = True, None
+            operations = self._sending(message)
+            operations.append(cygrpc.SendStatusFromServerOperation(None, code.value[0], details, 0))
+            if not self._is_watched:
+                operations.append(cygrpc.ReceiveCloseOnServerOperation(0))
+            if not self._call.start_server_batch(
+                operations, partial(_after, sent) if sent else _ignore
+            ):
+                return
+        if sent:
+            sent()
+
+    def _watch(self) -> None:
+        self._is_watched = True
+        self._call.start_server_batch((cygrpc.ReceiveCloseOnServerOperation(0),), self._closed)
+
+    def _received(self, then: Callable[["Call", bytes | None], None], event: Any) -> None:
+        del self._reading[self]
+        if event.success and not self._finished:
+            then(self, event.batch_operations[0].message())
+
+    def _sending(self, message: bytes | None) -> list[Any]:
+        operations = [] if self.has_written else [cygrpc.SendInitialMetadataOperation(None, 0)]
         if message is not None:
-            operations.append(cygrpc.SendMessageOperation(message.SerializeToString(), 0))
-        self._headers_sent = True
+            operations.append(cygrpc.SendMessageOperation(message, 0))
+        self.has_written = True
         return operations
 
     def _perform(self, operations: list[Any]) -> asyncio.Future[None]:
@@ -85,8 +130,13 @@ class Call:
         return done
 
     def _closed(self, _: object) -> None:
-        if self._task and not self._finished:
-            self._task.cancel()
+        stop, self.on_cancel, self._finished = self.on_cancel, None, True
+        if stop:
+            stop()
+
+
+def _after(then: Callable[[], None], _: object) -> None:
+    then()
 
 
 def _ignore(_: object) -> None:
@@ -111,14 +161,24 @@ class Transport:
         self._server = cygrpc.Server(tuple(options), False)
         self._server.register_completion_queue(self._queue)
         self._stopping = self._resting = False
+        self._certificates: list[ServerCertificateConfiguration] = []
+        self.reading: dict[Call, None] = {}
+        """The calls that are waiting for a message, in the order that they began to."""
         self._may_wait = threading.Semaphore(0)
 
     def bind(self, address: str, key_and_certificate: tuple[bytes, bytes] | None) -> bool:
         credentials = None
         if key_and_certificate:
-            pairs = [cygrpc.SslPemKeyCertPair(*key_and_certificate)]
-            credentials = cygrpc.server_credentials_ssl(None, pairs, False)
+            credentials = cygrpc.server_credentials_ssl_dynamic_cert_config(
+                ssl_server_certificate_configuration([key_and_certificate]),
+                lambda: self._certificates.pop() if self._certificates else None,
+                False,
+            )
         return bool(self._server.add_http2_port(address.encode(), credentials))
+
+    def renew(self, key_and_certificate: tuple[bytes, bytes]) -> None:
+        """Use another certificate for new connections. gRPC asks for it at the next handshake."""
+        self._certificates[:] = [ssl_server_certificate_configuration([key_and_certificate])]
 
     def start(self, wake: Callable[[], None]) -> None:
         """`wake` is called on the loop when something happens during a rest."""
@@ -130,12 +190,13 @@ class Transport:
 
     def take_in(self) -> bool:
         """Handle what has happened, without waiting. Says whether anything had."""
-        for handled in range(_EVENTS_A_TURN):
-            event = self._queue.poll(0)
-            if event.completion_type == _NOTHING:
-                return handled > 0
+        until_s, handled = monotonic() + _TURN_S, False
+        while (event := self._queue.poll(0)).completion_type != _NOTHING:
             event.tag(event)
-        return True
+            handled = True
+            if monotonic() > until_s:
+                break
+        return handled
 
     def rest(self) -> None:
         if not self._resting:
@@ -156,7 +217,7 @@ class Transport:
         if not self._stopping:
             self._server.request_call(self._queue, self._queue, self._arrived)
         if event.success:
-            self._accept(Call(event))
+            self._accept(Call(event, self.reading))
 
     def _wait(self, wake: Callable[[], None]) -> None:
         def hand_over(event: Any) -> None:

@@ -6,7 +6,8 @@ during one batch form the next, and those that find the queue full are refused p
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from time import monotonic
 
 from pn_server.api.transport import Transport
@@ -25,13 +26,23 @@ class Pacer:
         self._transport, self._compute, self._waiting_calls = transport, compute, waiting_calls
         self._loop = asyncio.get_running_loop()
         self.rush = Rush()
-        self._awake = False
+        self._awake = self._paused = False
         self._gather_until_s = 0.0
 
     def wake(self) -> None:
         if not self._awake:
             self._awake, self._gather_until_s = True, monotonic() + _LEAST_GATHER_S
             self._loop.call_soon(self._turn)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Take calls in, but answer none."""
+        self._paused = True
+        try:
+            yield
+        finally:
+            self._paused = False
+            self.wake()
 
     def _turn(self) -> None:
         busy = True  # A fault in one turn must not stop the server.
@@ -41,7 +52,7 @@ class Pacer:
                 if self._waiting_calls() > 1:
                     self.rush.prolong()
                 started_s = monotonic()
-                busy = self._compute() or arriving
+                busy = (not self._paused and self._compute()) or arriving
                 now_s = monotonic()
                 gather_s = max(_GATHER_RATIO * (now_s - started_s), _LEAST_GATHER_S)
                 self._gather_until_s = now_s + gather_s

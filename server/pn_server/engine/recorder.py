@@ -1,85 +1,92 @@
-"""What happens to a result besides being sent: it gets its id, is counted, and is logged."""
+"""Running auctions between the hooks, and recording those that are answered."""
 
-import asyncio
 import logging
-import os
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
+from collections.abc import Callable, Sequence
 from time import monotonic
 
+from msgspec.structs import replace
+
 from pn_common.errors import PreferenceNetError
-from pn_core.auction_log.files import FORMAT_VERSION, Entry, LogFolder
+from pn_core.auction_log.files import Packer
 from pn_core.bundles.bundle import Bundle
-from pn_core.records import Request, Result
+from pn_core.records import Answer, Request, Result
+from pn_server.engine.hooks import Hooks
+from pn_server.engine.log_queue import LogQueue
+from pn_server.engine.record import Record
 from pn_server.engine.tally import Tally
+from pn_server.errors import for_caller, status_of
 
 _log = logging.getLogger(__name__)
-_LOG_BACKLOG_BIDS = 100_000
-"""Auctions and their bids that may wait for the disk. Past it, entries are dropped and counted."""
-_ENTRIES_A_WRITE = 128
-"""Encoding holds the GIL, so it is done a little at a time."""
 
 
 class Recorder:
-    def __init__(self, tally: Tally, log: LogFolder | None) -> None:
-        self.tally = tally
-        self._log = log
-        self._backlog: list[Entry] = []
-        self._backlog_bids = 0
-        self._writer = ThreadPoolExecutor(1, "auction-log")
-        self._failing = False
+    """A hook that fails is logged, and the auction goes on without it."""
 
-    def record(
+    def __init__(self, tally: Tally, log: LogQueue | None, hooks: Hooks) -> None:
+        self.tally = tally
+        self.packer = Packer() if log else None
+        self._log, self._hooks = log, hooks
+
+    def run(self, bundle: Bundle, requests: Sequence[Request]) -> Sequence[Answer]:
+        self.steer(bundle, requests)
+        try:
+            return bundle.run(requests)
+        except Exception as error:
+            if len(requests) == 1:
+                return [for_caller(error)]
+        # A request that meets a bug must not fail the other callers' requests.
+        return [self.run(bundle, [request])[0] for request in requests]
+
+    def steer(self, bundle: Bundle, requests: Sequence[Request]) -> None:
+        try:
+            self._hooks.before(bundle, requests)
+        except Exception:
+            _log.exception("delivery goals were left out of an auction")
+
+    def judge(
         self,
+        record: Record | None,
         bundle: Bundle,
         requests: Sequence[Request],
-        answers: Sequence[Result | PreferenceNetError],
-        arrivals_s: Sequence[float],
-        *,
-        shadow: bool = False,
+        results: Sequence[Result],
     ) -> None:
-        now_s = monotonic()
-        waits_s = [now_s - arrived_s for arrived_s in arrivals_s]
-        self.tally.count_auctions(bundle, "shadow" if shadow else "served", answers, waits_s)
-        if shadow:
-            return
-        auction_ids = os.urandom(16 * len(answers)).hex(" ", 16).split()
-        for answer, auction_id in zip(answers, auction_ids, strict=True):
-            if isinstance(answer, Result):
-                answer.auction_id = auction_id
-        if self._log:
-            now = datetime.now(UTC)
-            entries = [
-                Entry(FORMAT_VERSION, now, request, answer)
-                for request, answer in zip(requests, answers, strict=True)
-                if isinstance(answer, Result)
-            ]
-            if self._backlog_bids < _LOG_BACKLOG_BIDS:
-                self._backlog += entries
-                self._backlog_bids += sum([1 + len(request.bids) for request in requests])
-            else:
-                self.tally.add("pn_auction_log_dropped", (), len(entries))
+        """Let the goals complete the results. A shadow has no record."""
+        try:
+            delivery = self._hooks.after(bundle, requests, results, shadow=record is None)
+        except Exception:
+            _log.exception("delivery goals were left out of an auction")
+        else:
+            if delivery and record:
+                record.deliveries.append(delivery)
 
-    async def flush(self) -> None:
-        """Write the backlog on a thread. A slow or full disk costs entries, never a call."""
-        if self._log is None or not self._backlog:
-            return
-        entries, self._backlog, self._backlog_bids = self._backlog, [], 0
-        loop = asyncio.get_running_loop()
-        writing = loop.run_in_executor(self._writer, self._write, self._log, entries)
-        written = await asyncio.shield(writing)  # A stopping worker still writes them.
-        self.tally.add("pn_auction_log_written", (), written)
-        self.tally.add("pn_auction_log_dropped", (), len(entries) - written)
-
-    def _write(self, log: LogFolder, entries: list[Entry]) -> int:
-        for start in range(0, len(entries), _ENTRIES_A_WRITE):
+    def commit(self, record: Record, deadline_s: float, answer: Callable[[], None]) -> None:
+        """Count the auctions, and call `answer` once they are in the log."""
+        self.tally.merge(record.tally)
+        for delivery in record.deliveries:
             try:
-                log.append(entries[start : start + _ENTRIES_A_WRITE])
-            except OSError as error:
-                if not self._failing:
-                    _log.error("the auction log is dropping entries", extra={"cause": str(error)})
-                self._failing = True
-                return start
-        self._failing = False
-        return len(entries)
+                delivery()
+            except Exception:
+                _log.exception("an auction's delivery was not counted")
+        if self._log and record.entries:
+            self._log.write(record.frames, record.entries, deadline_s, answer)
+        else:
+            answer()
+
+    def count_error(self, bundle: Bundle, role: str, error: PreferenceNetError) -> None:
+        labels = bundle.name, bundle.version, role, status_of(error)[0].name
+        self.tally.add("pn_auction_errors", labels)
+
+    def shadow(
+        self, bundle: Bundle, served: Sequence[Request], arrivals_s: Sequence[float]
+    ) -> None:
+        """Run requests that another version has served, for the metrics only."""
+        requests = [replace(request, adjustments_micros=[]) for request in served]
+        answers, now_s, rows = self.run(bundle, requests), monotonic(), []
+        for request, answer, arrived_s in zip(requests, answers, arrivals_s, strict=True):
+            if isinstance(answer, Result):
+                rows.append((request, answer, now_s - arrived_s))
+            else:
+                self.count_error(bundle, "shadow", answer)
+        if rows:
+            self.judge(None, bundle, [row[0] for row in rows], [row[1] for row in rows])
+            self.tally.count_auctions(bundle, "shadow", rows)

@@ -6,6 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from time import monotonic
 from weakref import WeakValueDictionary
 
 from pn_common.errors import BrokenBundleError, NotFoundError, PreferenceNetError, nearest
@@ -16,6 +17,8 @@ from pn_core.seeds import traffic_point
 _log = logging.getLogger(__name__)
 _RECENT_BUNDLES = 16
 """Kept in memory beside those that serve: versions that were pinned, or asked about."""
+_FIRST_RETRY_S, _LAST_RETRY_S = 1.0, 30.0
+"""The wait before a bundle that did not load is tried again. It doubles from one to the other."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,11 +29,23 @@ class Route:
     canary: Bundle | None = None
     canary_share: float = 0.0
     shadow: Bundle | None = None
+    pinnable: frozenset[str] = frozenset()
 
     def choose(self, seed: int) -> Bundle:
         if self.canary and traffic_point(seed) < self.canary_share:
             return self.canary
         return self.current
+
+
+@dataclass(frozen=True)
+class _Failure:
+    """A bundle that did not load."""
+
+    complaint: str
+    files: object
+    """Their names, sizes and times."""
+    wait_s: float
+    retry_at_s: float
 
 
 class Registry:
@@ -44,7 +59,7 @@ class Registry:
         self._loading = threading.Lock()
         self._loaded: WeakValueDictionary[tuple[str, str], Bundle] = WeakValueDictionary()
         self._recent: OrderedDict[tuple[str, str], Bundle] = OrderedDict()
-        self._broken: dict[tuple[str, str], tuple[object, str]] = {}
+        self._broken: dict[tuple[str, str], _Failure] = {}
         self._complaints: dict[str, str] = {}
         self.refresh()
 
@@ -93,23 +108,20 @@ class Registry:
 
     def in_service(self, name: str, version: str) -> Bundle | None:
         """A pinned version, if that can be settled without reading the folder."""
-        bundle = self._loaded.get((name, version))
-        if bundle is None or not bundle.manifest.failures:
-            return bundle
         route = self.routes.get(name)
-        return bundle if route and bundle in (route.current, route.canary) else None
+        return self._loaded.get((name, version)) if route and version in route.pinnable else None
 
     def pinned(self, name: str, version: str) -> Bundle:
-        """A version that a caller asked for. A caller cannot put a failed one into service."""
-        bundle = self.stored(name, version)
-        if bundle.manifest.failures:
-            rollout = self._models.rollout(name)
-            if version not in (*rollout.history, rollout.canary):
-                raise PreferenceNetError(
-                    f"{name} {version} failed its gates, so only pn-trainer promote --force "
-                    "puts it into service"
-                )
-        return bundle
+        """A version that a caller asked for. A caller cannot put one into service."""
+        if version in self._models.rollout(name).pinnable:
+            return self.stored(name, version)
+        if version not in self._models.versions(name):
+            self._models.folder(name, version)
+            raise NotFoundError(f"{name} has no version {version}; see pn-trainer list")
+        raise PreferenceNetError(
+            f"{name} {version} cannot be pinned, because it was rolled back or never promoted; "
+            "see pn-trainer promote and canary"
+        )
 
     def stored(self, name: str, version: str) -> Bundle:
         """Any version in the folder. It stays in memory for the next caller."""
@@ -143,23 +155,32 @@ class Registry:
         current = next(filter(None, map(load, reversed(rollout.history))), None)
         if current is None:
             return None
-        return Route(current, load(rollout.canary), rollout.canary_share, load(rollout.shadow))
+        canary, shadow = load(rollout.canary), load(rollout.shadow)
+        return Route(current, canary, rollout.canary_share, shadow, rollout.pinnable)
 
     def _load(self, name: str, version: str) -> Bundle:
-        """A broken bundle is tried again only once its files change, as when a copy finishes."""
+        """A bundle that did not load is tried again once its files change, as when a copy ends.
+
+        It is also tried now and then, because the fault may have been the disk's or the network's.
+        """
         try:
             files = self._models.folder(name, version).iterdir()
             state = {(path.name, (at := path.stat()).st_size, at.st_ctime_ns) for path in files}
         except OSError:
             raise NotFoundError(f"{name} has no version {version}; see pn-trainer list") from None
-        tried, complaint = self._broken.pop((name, version), (None, ""))
-        if tried != state:
-            try:
-                return self._models.open(name, version)
-            except BrokenBundleError as error:
-                complaint = str(error)
-        self._broken[name, version] = state, complaint
-        raise BrokenBundleError(complaint)
+        last = self._broken.get((name, version))
+        if last and last.files != state:
+            last = None
+        if last and monotonic() < last.retry_at_s:
+            raise BrokenBundleError(last.complaint)
+        try:
+            bundle = self._models.open(name, version)
+        except BrokenBundleError as error:
+            wait_s = min(2 * last.wait_s, _LAST_RETRY_S) if last else _FIRST_RETRY_S
+            self._broken[name, version] = _Failure(str(error), state, wait_s, monotonic() + wait_s)
+            raise
+        self._broken.pop((name, version), None)
+        return bundle
 
 
 def _versions(route: Route) -> dict[str, object]:

@@ -2,13 +2,11 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 
-from pn_common.errors import PreferenceNetError
 from pn_core.bundles.bundle import Bundle
-from pn_core.records import PASS_MARK, Result
-from pn_server.errors import status_of
-from pn_server.process.metrics import LATENCY_BOUNDS_S, Counts
+from pn_core.records import Request, Result
+from pn_server.process.metric_names import LATENCY_BOUNDS_S, Counts
 
 
 class Tally:
@@ -22,46 +20,50 @@ class Tally:
     def add(self, name: str, labels: tuple[str, ...], amount: float = 1) -> None:
         self._counts[name, labels, "sum"] += amount
 
+    def merge(self, other: "Tally") -> None:
+        counts = self._counts
+        for key, amount in other._counts.items():
+            counts[key] += amount
+
     def count_call(self, method: str, seconds: float) -> None:
         counts, labels = self._counts, (method,)
         counts["pn_call_seconds", labels, "sum"] += seconds
         counts["pn_call_seconds", labels, bisect_left(LATENCY_BOUNDS_S, seconds)] += 1
 
     def count_auctions(
-        self,
-        bundle: Bundle,
-        role: str,
-        answers: Iterable[Result | PreferenceNetError],
-        waits_s: Iterable[float],
+        self, bundle: Bundle, role: str, auctions: Sequence[tuple[Request, Result, float]]
     ) -> None:
+        """Each auction comes with the seconds from its arrival to its result."""
         counts, labels = self._counts, (bundle.name, bundle.version, role)
+        billed_micros, share_sold = bundle.billed_micros, bundle.share_sold
         buckets: dict[int, int] = defaultdict(int)
-        auctions = awards = checked = scored = met = 0
-        total_s = revenue = regret = score = 0.0
-        for answer, wait_s in zip(answers, waits_s, strict=True):
-            if not isinstance(answer, Result):
-                self.add("pn_auction_errors", (*labels, status_of(answer)[0].name))
-                continue
-            auctions += 1
+        awards = checked = scored = met = 0
+        total_s = revenue = sold = regret = score = 0.0
+        for request, result, wait_s in auctions:
             total_s += wait_s
             buckets[bisect_left(LATENCY_BOUNDS_S, wait_s)] += 1
-            awards += len(answer.awards)
-            revenue += bundle.billed_micros(answer)
-            if answer.bidders and answer.bidders[0].regret_micros is not None:
+            awards += len(result.awards)
+            revenue += billed_micros(result)
+            sold += share_sold(request, result)
+            if result.bidders and result.bidders[0].regret_micros is not None:
                 checked += 1
-                for bidder in answer.bidders:
+                for bidder in result.bidders:
                     regret += bidder.regret_micros or 0.0
-            if answer.preference_score is not None:
+            if result.preference_score is not None:
                 scored += 1
-                score += answer.preference_score
-                met += answer.preference_score >= PASS_MARK
-            for rejected in answer.rejected_bids:
+                score += result.preference_score
+            if result.preference_met:
+                met += 1
+            for rejected in result.rejected_bids:
                 self.add("pn_rejected_bids", (*labels, rejected.reason.value))
-            for warning in answer.warnings:
+            for warning in result.warnings:
                 self.add("pn_warnings", (*labels, warning.code.value))
-        counts["pn_auctions", labels, "sum"] += auctions
+        counts["pn_auctions", labels, "sum"] += len(auctions)
         counts["pn_awards", labels, "sum"] += awards
         counts["pn_revenue_micros", labels, "sum"] += revenue
+        counts["pn_preference_met", labels, "sum"] += met
+        counts["pn_share_sold", labels, "sum"] += sold
+        counts["pn_share_sold", labels, "count"] += len(auctions)
         counts["pn_auction_seconds", labels, "sum"] += total_s
         for bucket, count in buckets.items():
             counts["pn_auction_seconds", labels, bucket] += count
@@ -71,4 +73,3 @@ class Tally:
         if scored:
             counts["pn_preference_score", labels, "sum"] += score
             counts["pn_preference_score", labels, "count"] += scored
-            counts["pn_preference_met", labels, "sum"] += met

@@ -32,5 +32,6 @@ def configure_logs() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonFormatter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
-    logging.getLogger("pn_server").setLevel(logging.INFO)
+    for package in "pn_server", "pn_core":
+        logging.getLogger(package).setLevel(logging.INFO)
     logging.raiseExceptions = False  # A full disk must not stop an auction.

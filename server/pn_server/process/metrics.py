@@ -1,14 +1,16 @@
 """Prometheus metrics, summed over workers, and the HTTP endpoint that serves them."""
 
+import socket
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from itertools import accumulate
 from socketserver import ThreadingTCPServer
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import (
@@ -20,40 +22,20 @@ from prometheus_client.core import (
 )
 
 from pn_server.process.address import Address, cannot_listen
+from pn_server.process.drift import DriftWatch
+from pn_server.process.metric_names import (
+    COUNTERS,
+    HISTOGRAMS,
+    LATENCY_BOUNDS_S,
+    SUMMARIES,
+    Counts,
+)
 
 REPORT_EVERY_S = 0.1
-LATENCY_BOUNDS_S = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5)
-_SILENCE_S = 5
-"""A worker that has not reported for this long no longer counts as serving."""
-
-Counts = defaultdict[tuple[str, tuple[str, ...], str | int], float]
-"""By metric, label values and part: "sum", "count" or the number of a histogram's bucket."""
-
-_VERSION = ("mechanism", "version", "role")
-_COUNTERS = {
-    "pn_auctions": ("Auctions run.", _VERSION),
-    "pn_awards": ("Slots awarded.", _VERSION),
-    "pn_revenue_micros": ("The sum of the awards' prices.", _VERSION),
-    "pn_preference_met": ("Auctions whose score reached the pass mark.", _VERSION),
-    "pn_rejected_bids": ("Prices dropped.", (*_VERSION, "reason")),
-    "pn_warnings": ("Warnings given, such as bid_out_of_range.", (*_VERSION, "code")),
-    "pn_auction_errors": ("Auctions that a version refused.", (*_VERSION, "code")),
-    "pn_call_errors": ("Calls, and auctions inside calls, that failed.", ("method", "code")),
-    "pn_expired_auctions": ("Auctions not run because their caller had given up.", ()),
-    "pn_shadow_dropped": ("Auctions that a shadow skipped because the worker was busy.", ()),
-    "pn_auction_log_written": ("Auctions written to the auction log.", ()),
-    "pn_auction_log_dropped": ("Auctions missing from the auction log.", ()),
-    "pn_load_failures": ("Bundles and rollout files that did not load.", ("mechanism",)),
-    "pn_worker_restarts": ("Workers that died and were replaced.", ()),
-}
-_SUMMARIES = {
-    "pn_regret_micros": ("Regret found in checked auctions, summed over bidders.", _VERSION),
-    "pn_preference_score": ("The score of each allocation.", _VERSION),
-}
-_HISTOGRAMS = {
-    "pn_auction_seconds": ("From an auction's arrival to its result.", _VERSION),
-    "pn_call_seconds": ("From a successful call's arrival to its answer.", ("method",)),
-}
+SILENCE_S = 5
+"""A worker that has not reported for this long counts as frozen."""
+MAX_CONNECTIONS = 32
+"""More would take file descriptors from the auction log."""
 
 
 class Report(NamedTuple):
@@ -62,6 +44,8 @@ class Report(NamedTuple):
     counts: Counts
     serving: bool
     """Whether it can run auctions."""
+    shares_sold: Mapping[tuple[str, ...], float] = {}
+    """By the labels of each version that takes traffic: the share that it sold in its audit."""
 
 
 class Totals:
@@ -73,7 +57,9 @@ class Totals:
             lambda: defaultdict(lambda: defaultdict(float))
         )
         self._serving_until_s: dict[int, float] = {}
-        for name, (_, label_names) in _COUNTERS.items():
+        self._alive_until_s = 0.0
+        self._drift = DriftWatch()
+        for name, (_, label_names) in COUNTERS.items():
             if not label_names:
                 self._parts[name][()]["sum"] = 0
 
@@ -81,10 +67,18 @@ class Totals:
         with self._lock:
             for (name, labels, part), amount in report.counts.items():
                 self._parts[name][labels][part] += amount
-            self._serving_until_s[worker] = time.monotonic() + _SILENCE_S if report.serving else 0
+            self._drift.update(report.shares_sold, report.counts)
+            self._alive_until_s = until_s = time.monotonic() + SILENCE_S
+            self._serving_until_s[worker] = until_s if report.serving else 0
 
     def count_death(self, worker: int) -> None:
-        self.add(worker, Report(defaultdict(float, {("pn_worker_restarts", (), "sum"): 1}), False))
+        with self._lock:
+            self._parts["pn_worker_restarts"][()]["sum"] += 1
+            self._serving_until_s[worker] = 0
+
+    def is_alive(self) -> bool:
+        """Whether some worker's event loop is turning, even if it has no mechanism yet."""
+        return self._alive_until_s > time.monotonic()
 
     def workers_serving(self) -> int:
         with self._lock:
@@ -95,21 +89,21 @@ class Totals:
             "pn_workers_serving", "Workers that can run auctions.", self.workers_serving()
         )
         with self._lock:
-            return [serving, *self._families()]
+            return [serving, *self._families(), *self._drift.gauges()]
 
     def _families(self) -> Iterator[Metric]:
-        for name, (meaning, label_names) in _COUNTERS.items():
+        for name, (meaning, label_names) in COUNTERS.items():
             counter = CounterMetricFamily(name, meaning, labels=label_names)
             for labels, parts in self._parts[name].items():
                 counter.add_metric(labels, parts["sum"])
             yield counter
-        for name, (meaning, label_names) in _SUMMARIES.items():
+        for name, (meaning, label_names) in SUMMARIES.items():
             summary = SummaryMetricFamily(name, meaning, labels=label_names)
             for labels, parts in self._parts[name].items():
                 summary.add_metric(labels, int(parts["count"]), parts["sum"])
             yield summary
         bounds = [*map(str, LATENCY_BOUNDS_S), "+Inf"]
-        for name, (meaning, label_names) in _HISTOGRAMS.items():
+        for name, (meaning, label_names) in HISTOGRAMS.items():
             histogram = HistogramMetricFamily(name, meaning, labels=label_names)
             for labels, parts in self._parts[name].items():
                 running = accumulate(parts[bucket] for bucket in range(len(bounds)))
@@ -118,7 +112,8 @@ class Totals:
 
 
 def serve_metrics(address: Address, totals: Totals) -> Address:
-    """Answer /metrics and /health on a thread of their own, and give the address in use."""
+    """Answer /metrics, /health and /live on threads of their own. Gives the address in use."""
+    connections: dict[Any, None] = {}
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
@@ -128,12 +123,16 @@ def serve_metrics(address: Address, totals: Totals) -> Address:
                 healthy = totals.workers_serving() > 0
                 status = HTTPStatus.OK if healthy else HTTPStatus.SERVICE_UNAVAILABLE
                 self._reply(status, b"serving\n" if healthy else b"not serving auctions\n")
+            elif self.path == "/live":
+                alive = totals.is_alive()
+                status = HTTPStatus.OK if alive else HTTPStatus.SERVICE_UNAVAILABLE
+                self._reply(status, b"alive\n" if alive else b"no worker is running\n")
             elif self.path.partition("?")[0] == "/metrics":
                 # Let each worker report, so that every call answered before the scrape is in it.
                 time.sleep(2 * REPORT_EVERY_S)
                 self._reply(HTTPStatus.OK, generate_latest(totals))
             else:
-                self._reply(HTTPStatus.NOT_FOUND, b"see /metrics and /health\n")
+                self._reply(HTTPStatus.NOT_FOUND, b"see /metrics, /health and /live\n")
 
         def _reply(self, status: HTTPStatus, body: bytes) -> None:
             self.send_response(status)
@@ -148,6 +147,18 @@ def serve_metrics(address: Address, totals: Totals) -> Address:
     class Server(ThreadingTCPServer):
         address_family = address.family
         allow_reuse_address = daemon_threads = True
+
+        def process_request(self, request: Any, client_address: Any) -> None:
+            """Past the limit the oldest connection is dropped, so idle ones cannot fail a probe."""
+            connections[request] = None
+            for oldest in list(connections)[:-MAX_CONNECTIONS]:
+                with suppress(OSError):
+                    oldest.shutdown(socket.SHUT_RDWR)
+            super().process_request(request, client_address)
+
+        def close_request(self, request: Any) -> None:
+            connections.pop(request, None)
+            super().close_request(request)
 
         def handle_error(self, *_: object) -> None:
             """A scraper that hangs up must not put a traceback among the JSON lines."""

@@ -9,12 +9,14 @@ import sys
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 import uvloop
 from grpc_health.v1 import health, health_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-from pn_core.auction_log.files import LogFolder
+from pn_core.auction_log.retention import Retention
+from pn_core.auction_log.writing import LogWriter
 from pn_core.bundles.models import Models
 from pn_core.bundles.runtime import use_device
 from pn_core.labels.store import LabelStore
@@ -23,13 +25,20 @@ from pn_server.api.label_service import LabelService
 from pn_server.api.rpc import Router
 from pn_server.api.security import Security
 from pn_server.api.transport import Transport
-from pn_server.engine.batcher import Batcher
+from pn_server.engine.engine import Engine
+from pn_server.engine.hooks import Hooks
+from pn_server.engine.log_queue import LogQueue
+from pn_server.engine.memory import WATCH_EVERY_S, ArrivalGuard, Memory
+from pn_server.engine.queues import Queues
+from pn_server.engine.reader import Reader
 from pn_server.engine.recorder import Recorder
 from pn_server.engine.registry import Registry
 from pn_server.engine.tally import Tally
 from pn_server.process.address import Address, cannot_listen
+from pn_server.process.grpc_options import grpc_options
 from pn_server.process.metrics import REPORT_EVERY_S, Report
-from pn_server.settings import DRAIN_S, MAX_MESSAGE_BYTES, Settings
+from pn_server.process.reporter import Reporter
+from pn_server.settings import DRAIN_S, Settings
 from preferencenet.v1 import auction_pb2, labels_pb2
 
 _log = logging.getLogger(__name__)
@@ -41,7 +50,8 @@ _SERVING = health_pb2.HealthCheckResponse.SERVING
 _NOT_SERVING = health_pb2.HealthCheckResponse.NOT_SERVING
 _RELOAD_EVERY_S = 0.2
 _LOADER_NICENESS = 10
-_FLUSH_EVERY_S = 0.05
+_RETAIN_EVERY_S = 2.0
+_LAST_WRITES_S = 2.0
 _PING_EVERY_S = 1.0
 _PING_TIMEOUT_S = 3.0
 _FIRST_PING_WAIT_S = 1.0
@@ -70,30 +80,16 @@ def _give_way() -> None:
         os.nice(_LOADER_NICENESS)
 
 
-def _grpc_options(settings: Settings) -> list[tuple[str, int]]:
-    open_calls = min(settings.max_queue, 2**30) + 1024
-    return [
-        ("grpc.so_reuseport", int(settings.workers > 1)),
-        ("grpc.enable_channelz", 0),
-        # Past this, a caller holds its calls back, so a flood cannot pile up in memory here.
-        ("grpc.max_concurrent_streams", open_calls),
-        ("grpc.http.overload_protection", 0),  # It resets calls that keep to that limit, too.
-        # Calls that the loop has yet to take in. Past these, gRPC itself cancels new ones.
-        ("grpc.server.max_pending_requests", open_calls),
-        ("grpc.server.max_pending_requests_hard_limit", open_calls + 512),
-        ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
-    ]
-
-
 class _Worker:
     def __init__(
         self, settings: Settings, security: Security, report: Callable[[Report], object]
     ) -> None:
         self._settings, self._security = settings, security
-        self._report = report
         self._stopping = asyncio.Event()
         self._pinged = asyncio.Event()
         self._tally = Tally()
+        # Without a supervisor, a worker must not hold the port alone.
+        self._reporter = Reporter(self._tally, report, self._stopping.set)
         self._loader = ThreadPoolExecutor(1, "loader", _give_way)
         self._health = health.aio.HealthServicer()
         self._healthy: dict[str, bool] = {}
@@ -103,17 +99,18 @@ class _Worker:
             Models(settings.models),
             lambda name: loop.call_soon_threadsafe(self._tally.add, "pn_load_failures", (name,)),
         )
-        log = None
+        self._retention = Retention(settings.auction_log_days, settings.auction_log_mb)
+        self._log = None
         if settings.auction_log:
-            log = LogFolder(settings.auction_log, int(settings.auction_log_mb * 2**20))
-        self._recorder = Recorder(self._tally, log)
-        router = Router(security.tokens, self._tally)
-        self._transport = Transport(_grpc_options(settings), router.accept)
-        self._batcher = Batcher(self._recorder, self._transport)
-        self._auctions = AuctionService(
-            self._registry, self._recorder, self._batcher, settings.max_queue
-        )
-        self._add_services(router)
+            writer = LogWriter(settings.auction_log, self._retention.file_bytes)
+            self._log = LogQueue(writer, self._tally)
+        recorder = Recorder(self._tally, self._log, Hooks())
+        memory, queues = Memory(), Queues(settings.max_wait_ms * 1000, settings.max_queue)
+        self._router = Router(security.tokens, self._tally, memory)
+        self._transport = Transport(grpc_options(settings), self._router.accept)
+        self._engine = Engine(Reader(self._registry), recorder, queues, memory, self._transport)
+        self._auctions = AuctionService(self._registry, self._engine)
+        self._add_services(self._router)
 
     async def run(self, address: Address) -> None:
         for number in signal.SIGINT, signal.SIGTERM:
@@ -128,35 +125,65 @@ class _Worker:
         gc.freeze()  # Otherwise a full collection walks every imported module in mid-call.
         gc.set_threshold(20_000)  # More than a batch of small auctions allocates.
         sys.setswitchinterval(0.0005)  # How long a background thread can keep the GIL from a call.
-        self._transport.start(self._batcher.pacer.wake)
+        self._transport.start(self._engine.pacer.wake)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._renew, address)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
         chores = [
             pinging,
             self._repeat(self._reload, _RELOAD_EVERY_S),
-            self._repeat(self._recorder.flush, _FLUSH_EVERY_S),
             self._repeat(self._send_report, REPORT_EVERY_S),
+            self._repeat(ArrivalGuard(self._transport).watch, WATCH_EVERY_S),
+            self._repeat(self._delete_old_logs, _RETAIN_EVERY_S),
         ]
         await self._stopping.wait()
+        await self._drain()
+        for chore in chores:
+            chore.cancel()
+        self._engine.helper.close()
+        if self._log:
+            await self._log.close(_LAST_WRITES_S)
+        self._reporter.report_last(1.0)
+        self._store.close()
 
+    async def _drain(self) -> None:
         _log.info("draining")
         await self._health.enter_graceful_shutdown()
         self._auctions.end_streams()
         # Stopping cancels the calls that gRPC has not handed over yet. With answers held back, the
         # loop catches up, and callers that wait for an answer send no more before they are told.
-        with self._batcher.paused():
+        with self._engine.pacer.paused():
             await asyncio.sleep(_CATCH_UP_S)
             stopped = asyncio.create_task(self._transport.stop(DRAIN_S))
             await asyncio.sleep(_CATCH_UP_S / 10)
+        self._auctions.end_streams()  # Those that were opened meanwhile.
+        self._router.end_public_streams()
         await stopped
-        for chore in chores:
-            chore.cancel()
-        await self._recorder.flush()
-        await self._send_report()
-        self._auctions.close()
-        self._store.close()
+
+    def _renew(self, address: Address) -> None:
+        self._security = self._security.reloaded(self._settings, address)
+        self._router.tokens = self._security.tokens
+        if self._security.key_and_certificate:
+            self._transport.renew(self._security.key_and_certificate)
+
+    async def _delete_old_logs(self) -> None:
+        def delete(folder: Path) -> int:
+            count = 0
+            try:
+                for path, size_bytes, cause in self._retention.enforce(folder):
+                    fields = {"file": str(path), "bytes": size_bytes, "cause": cause}
+                    _log.info("deleted a file of the auction log", extra=fields)
+                    count += 1
+            except OSError as error:
+                _log.error("cannot delete from the auction log", extra={"cause": str(error)})
+            return count
+
+        if self._settings.auction_log and any(self._retention):
+            deleted = await asyncio.to_thread(delete, self._settings.auction_log)
+            self._tally.add("pn_auction_log_deleted_files", (), deleted)
 
     def _add_services(self, router: Router) -> None:
-        router.add(_AUCTIONS, self._auctions, self._auctions.checks)
-        router.add(_LABELS, LabelService(self._store, self._registry), {})
+        router.add(_AUCTIONS, self._auctions, checks=self._auctions.checks)
+        router.add(_LABELS, LabelService(self._store, self._registry))
         router.add_public(_HEALTH, self._health)
         names = [each.full_name for each in (_AUCTIONS, _LABELS, _HEALTH, _REFLECTION)]
         router.add_public(_REFLECTION, reflection.aio.ReflectionServicer(names))
@@ -199,7 +226,4 @@ class _Worker:
 
     async def _send_report(self) -> None:
         serving = bool(self._registry.routes) and not self._stopping.is_set()
-        try:
-            self._report(Report(self._tally.take(), serving))
-        except OSError:  # The supervisor is gone, and a worker must not hold the port alone.
-            self._stopping.set()
+        self._reporter.report(self._registry.routes, serving=serving)

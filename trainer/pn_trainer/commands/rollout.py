@@ -96,7 +96,10 @@ def promote(
 @click.argument("name")
 @models_option
 def rollback(name: str, models: Path) -> None:
-    """Return to the version that was current before this one.
+    """Return to the version that was current before this one, and end any canary.
+
+    An earlier version that is gone or broken is passed over. With none to return to, it only ends
+    the canary.
 
     \b
     Example:
@@ -104,7 +107,12 @@ def rollback(name: str, models: Path) -> None:
     """
     from pn_core.bundles import rollout as rollouts
 
-    click.echo(f"{name} {rollouts.rollback(open_models(models), name)} is current again.")
+    done = rollouts.rollback(open_models(models), name)
+    for cause in done.skipped:
+        click.echo(f"Passed over: {cause}")
+    if done.ended_canary:
+        click.echo(f"The canary {done.ended_canary} is ended.")
+    click.echo(f"{name} {done.current} {'is current again' if done.changed else 'stays current'}.")
 
 
 @click.command()

@@ -1,0 +1,81 @@
+"""Taking messages apart and putting them together without parsing the auctions inside.
+
+Parsing the largest legal message takes a tenth of a second, and cannot be interrupted.
+"""
+
+from typing import Any, TypeVar
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import DecodeError, Message
+
+from pn_common.errors import InvalidInputError
+from pn_server.settings import MAX_BATCH
+from preferencenet.v1 import auction_pb2 as pb
+
+_Message = TypeVar("_Message", bound=Message)
+_Field = descriptor_pb2.FieldDescriptorProto
+
+
+def _view(name: str, fields: list[_Field]) -> Any:
+    """A message type that reads these fields of another one, and passes over the rest."""
+    message = descriptor_pb2.DescriptorProto(name=name, field=fields)
+    file = descriptor_pb2.FileDescriptorProto(name=name, message_type=[message])
+    return message_factory.GetMessages([file], descriptor_pool.DescriptorPool())[name]
+
+
+def _field(name: str, kind: Any) -> _Field:
+    number = pb.RunAuctionRequest.DESCRIPTOR.fields_by_name[name].number
+    return _Field(name=name, number=number, type=kind, label=_Field.LABEL_OPTIONAL)
+
+
+# Both batch messages have one field, number 1. On the wire, a message in it is just bytes.
+_Batch = _view(
+    "Batch", [_Field(name="items", number=1, type=_Field.TYPE_BYTES, label=_Field.LABEL_REPEATED)]
+)
+_Outline = _view(
+    "Outline",
+    [
+        _field("request_id", _Field.TYPE_BYTES),
+        _field("mechanism", _Field.TYPE_BYTES),
+        _field("mechanism_version", _Field.TYPE_BYTES),
+        _field("seed", _Field.TYPE_UINT64),
+        _field("regret_check", _Field.TYPE_INT32),
+    ],
+)
+
+
+def parse(kind: type[_Message], message: bytes) -> _Message:
+    try:
+        return kind.FromString(message)
+    except DecodeError:
+        raise _invalid(kind) from None
+
+
+def split_batch(message: bytes) -> list[bytes]:
+    """The requests of a BatchRunAuctionsRequest, each still serialized."""
+    try:
+        items = _Batch.FromString(message).items
+    except DecodeError:
+        raise _invalid(pb.BatchRunAuctionsRequest) from None
+    if len(items) > MAX_BATCH:
+        raise InvalidInputError(f"{len(items)} auctions in one batch; the limit is {MAX_BATCH}")
+    return list(items[:])
+
+
+def join_batch(responses: list[bytes]) -> bytes:
+    """A BatchRunAuctionsResponse of serialized responses. Several of these may be concatenated."""
+    return bytes(_Batch(items=responses).SerializeToString())
+
+
+def outline(message: bytes) -> pb.RunAuctionRequest:
+    """A request with only its id and the fields that decide where it runs."""
+    try:
+        kept = _Outline.FromString(message)
+    except DecodeError:
+        raise _invalid(pb.RunAuctionRequest) from None
+    kept.DiscardUnknownFields()
+    return parse(pb.RunAuctionRequest, kept.SerializeToString())
+
+
+def _invalid(kind: type[Message]) -> InvalidInputError:
+    return InvalidInputError(f"the request is not a valid {kind.DESCRIPTOR.full_name}")

@@ -1,0 +1,84 @@
+"""The queues of calls that wait for the event loop, one for each size of call.
+
+Each is bounded by its calls' estimated CPU time, so a flood of one size fills only its own queue.
+"""
+
+import math
+from collections import deque
+
+from pn_server.engine.jobs import Job
+from pn_server.errors import OverloadedError
+
+SLICE_US = 8000.0
+"""How much is computed before the event loop gets its next turn."""
+SMALL_US = 300.0
+_MEDIUM_WAITS, _LARGE_WAITS = 10, 200
+"""How many times longer than a small call the others may wait."""
+
+
+class Queue:
+    def __init__(self, size: str, largest_us: float, wait_us: float, most_calls: int) -> None:
+        self.largest_us, self.wait_us = largest_us, wait_us
+        self.jobs: deque[Job] = deque()
+        self.queued_us = 0.0
+        self._size, self._most_calls = size, most_calls
+
+    @property
+    def is_full(self) -> bool:
+        return self.queued_us >= self.wait_us or len(self.jobs) >= self._most_calls
+
+    def refusal(self) -> OverloadedError:
+        return OverloadedError(
+            f"the queue is full, with {len(self.jobs)} {self._size} calls that need about "
+            f"{self.queued_us / 1000:.0f} ms; retry later or elsewhere"
+        )
+
+    def push(self, job: Job, cost_us: float) -> None:
+        job.queued_us = cost_us
+        self.queued_us += cost_us
+        self.jobs.append(job)
+
+    def pop(self) -> Job:
+        job = self.jobs.popleft()
+        self.queued_us = self.queued_us - job.queued_us if self.jobs else 0.0
+        return job
+
+
+class Queues:
+    def __init__(self, wait_us: float, most_calls: int) -> None:
+        self.small = Queue("small", SMALL_US, wait_us, most_calls)
+        self._medium = Queue("medium", SLICE_US, _MEDIUM_WAITS * wait_us, most_calls)
+        self._large = Queue("large", math.inf, _LARGE_WAITS * wait_us, most_calls)
+        self._others = deque([self._medium, self._large])
+        self._small_us = 0.0
+        """What small calls have had since the others' last turn."""
+
+    def __len__(self) -> int:
+        return len(self.small.jobs) + len(self._medium.jobs) + len(self._large.jobs)
+
+    def admit(self, job: Job) -> None:
+        """Queue a job or raise OverloadedError. A patient one moves on to a slower queue."""
+        cost_us = job.cost_us
+        for queue in self.small, self._medium, self._large:
+            if cost_us > queue.largest_us:
+                continue
+            if not queue.is_full:
+                break
+            if not job.is_patient:
+                raise queue.refusal()
+        queue.push(job, cost_us)
+
+    def resume(self, job: Job) -> None:
+        """Queue the rest of a job that has had a turn, behind the others."""
+        cost_us = job.cost_us
+        (self._medium if cost_us <= SLICE_US else self._large).push(job, cost_us)
+
+    def next_turn(self) -> Queue | None:
+        """Small calls go first, but after a queue's worth of them the others get a slice."""
+        others_wait = self._medium.jobs or self._large.jobs
+        if self.small.jobs and not (others_wait and self._small_us >= self.small.wait_us):
+            self._small_us += min(self.small.queued_us, SLICE_US)
+            return self.small
+        self._small_us = 0.0
+        self._others.rotate()
+        return next((queue for queue in self._others if queue.jobs), None)
