@@ -3,6 +3,8 @@
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -109,14 +111,14 @@ def auction_net(data: Path, trained_on: int) -> Case:
     return Case(Market(), _from_table(train), _from_table(test), positions, (), ())
 
 
-def ebay(data: Path, name: str, half: int) -> Case:
-    """Every other auction to train on, and the rest to run, with the sellers' floors."""
+def ebay(data: Path, name: str, half: int, floors: bool) -> Case:
+    """Every other auction to train on, and the rest to run."""
     table = pl.read_csv(data / f"ebay_{name}.csv").select(
         auction="auctionid",
         ad=pl.col("bidder").fill_null("").rank("dense").cast(int),
         bid="bid",
         quality=1.0,
-        floor="openbid",
+        floor="openbid" if floors else 0.0,
     )
     train, test = (table.filter(pl.col("auction") % 2 == each) for each in (half, 1 - half))
     market = Market(ads=table["ad"].max() + 1)
@@ -140,7 +142,8 @@ def cases(data: Path | None, seed: int) -> dict[str, Callable[[], Case]]:
         "one position": lambda: board(Market(6), 10_000, seed, {"top": 1.0}),
     }
     for part in (0, 1) if data else ():
-        named[f"AuctionNet, trained on period {part}"] = lambda part=part: auction_net(data, part)
-        for name in ("palm", "xbox"):
-            named[f"eBay {name}, half {part}"] = lambda name=name, part=part: ebay(data, name, part)
+        named[f"AuctionNet, trained on period {part}"] = partial(auction_net, data, part)
+        for name, floors in product(("palm", "xbox"), (True, False)):
+            title = f"eBay {name}, half {part}, {'with' if floors else 'without'} floors"
+            named[title] = partial(ebay, data, name, part, floors)
     return named

@@ -15,6 +15,7 @@ import psutil
 from benchmarks.serving.load import Connection, Run, Traffic
 from pn_common.errors import NotFoundError
 from pn_core.bundles import rollout as rollouts
+from pn_core.bundles.bundle import Bundle
 from pn_core.bundles.models import Models
 from pn_core.formats.slots.bundle import SlotsBundle
 from pn_server.api.wire import read_request
@@ -96,8 +97,8 @@ def requests_for(bundle: SlotsBundle, count: int, seed: int = 0) -> list[pb.RunA
 class Workload:
     """Requests for one mechanism, and the awards that each of its versions must give for them."""
 
-    def __init__(self, bundle: SlotsBundle) -> None:
-        self.requests = requests_for(bundle, 512)
+    def __init__(self, bundle: Bundle, requests: list[pb.RunAuctionRequest] | None = None) -> None:
+        self.requests = requests or requests_for(bundle, 512)
         self._awards: dict[str, list[list[tuple[str, str, int]]]] = {}
         self.expect(bundle)
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import cycle, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import grpc
 import numpy as np
@@ -33,8 +34,15 @@ MLSERVER_REQUIREMENTS = ["mlserver==1.7.1", "uvloop==0.21.*", "onnxruntime"]
 MLSERVER_BATCHES = (32, 64)
 
 
+class PeerJob(NamedTuple):
+    """A graph for MLServer, each call's inputs, and the first output that it must give."""
+
+    graph: bytes
+    inputs: list[dict[str, np.ndarray]]
+    answers: list[np.ndarray]
+
+
 def measure(bundles: list[SlotsBundle], mlserver_venv: Path, seconds: float) -> None:
-    _install_mlserver(mlserver_venv)
     costs_us = {}
     with serving(bundles) as (server, _):
         report("empty grpc.aio echo, 64 in flight", f"{_echo_us(bundles[0], seconds):.1f} µs")
@@ -43,11 +51,8 @@ def measure(bundles: list[SlotsBundle], mlserver_venv: Path, seconds: float) -> 
             ours = server.address, server.process.pid
             unary_us, _ = saturate(*ours, work.unary(), 64, seconds)
             batch_us, _ = saturate(*ours, work.batches(256), 2, seconds)
-            stream_us = _stream_us(server, work, int(seconds * 1e6 / unary_us))
-            peer_us = min(
-                _mlserver_us(mlserver_venv, bundle, work, batch, seconds)
-                for batch in MLSERVER_BATCHES
-            )
+            stream_us = stream_cpu_us(server, work, int(seconds * 1e6 / unary_us))
+            peer_us = mlserver_us(mlserver_venv, _slots_job(bundle, work), seconds)
             costs_us[name] = unary_us, batch_us
             report(f"{name}: MLServer, graph alone, 64 in flight", f"{peer_us:.1f} µs")
             for what, cost_us, divisor in [
@@ -64,7 +69,7 @@ def measure(bundles: list[SlotsBundle], mlserver_venv: Path, seconds: float) -> 
             report(f"5x10 over 2x2 truthful, {what}", f"{ratio:.2f}", "3", ratio <= 3)
 
 
-def _stream_us(server: Server, work: Workload, count: int) -> float:
+def stream_cpu_us(server: Server, work: Workload, count: int) -> float:
     before_s = cpu_s(server.process.pid)
     responses = server.auctions.StreamAuctions(islice(cycle(work.requests), count))
     assert sum(map(work.is_right, cycle(range(len(work.requests))), responses)) == count
@@ -105,22 +110,31 @@ def _install_mlserver(venv: Path) -> None:
         subprocess.run([venv / "bin/pip", "install", "-q", *MLSERVER_REQUIREMENTS], check=True)
 
 
-def _mlserver_us(
-    venv: Path, bundle: SlotsBundle, work: Workload, batch: int, seconds: float
-) -> float:
-    """In one process, with adaptive batching, and without metrics or access logs."""
+def _slots_job(bundle: SlotsBundle, work: Workload) -> PeerJob:
     slots = bundle.auction.slots
     bids = [[[bid.price_micros[s] for s in slots] for bid in one.bids] for one in work.requests]
-    allocations, _ = bundle.seated.mechanism(
-        bids=np.array(bids, float), floors=np.zeros((len(bids), len(slots)))
-    )
+    floors = np.zeros((1, len(slots)))
+    inputs = [{"bids": np.array([table], float), "floors": floors} for table in bids]
+    answers = [bundle.seated.mechanism(**each)[0] for each in inputs]
+    return PeerJob(bundle.files[SEATED.mechanism], inputs, answers)
+
+
+def mlserver_us(venv: Path, job: PeerJob, seconds: float) -> float:
+    """MLServer's CPU for each call, at the better of its batch sizes."""
+    _install_mlserver(venv)
+    inputs = [{name: array.tolist() for name, array in each.items()} for each in job.inputs]
     encode = [venv / "bin/python", HERE / "mlserver_peer.py"]
-    bodies = subprocess.check_output(encode, input=json.dumps(bids), text=True).split()
+    bodies = subprocess.check_output(encode, input=json.dumps(inputs), text=True).split()
     traffic = Traffic(
         "/inference.GRPCInferenceService/ModelInfer",
         list(map(bytes.fromhex, bodies)),
-        lambda number, reply: allocations[number].tobytes() in reply,
+        lambda number, reply: job.answers[number].tobytes() in reply,
     )
+    return min(_batching_us(venv, job.graph, traffic, size, seconds) for size in MLSERVER_BATCHES)
+
+
+def _batching_us(venv: Path, graph: bytes, traffic: Traffic, batch: int, seconds: float) -> float:
+    """In one process, with adaptive batching, and without metrics or access logs."""
     settings = {
         "host": "127.0.0.1",
         "grpc_port": free_port(),
@@ -139,7 +153,7 @@ def _mlserver_us(
     with tempfile.TemporaryDirectory() as home:
         Path(home, "settings.json").write_text(json.dumps(settings))
         Path(home, "model-settings.json").write_text(json.dumps(model))
-        Path(home, SEATED.mechanism).write_bytes(bundle.files[SEATED.mechanism])
+        Path(home, "graph.onnx").write_bytes(graph)
         shutil.copy(HERE / "mlserver_peer.py", home)
         with _peer([venv / "bin/mlserver", "start", "."], address, traffic, cwd=home) as pid:
             return saturate(address, pid, traffic, 64, seconds)[0]

@@ -38,7 +38,7 @@ def bundle_of(kind, pricing="truthful"):
 
 
 def request_of(ads, **fields):
-    """Each ad is its bidder, bid, quality, category, floor and adjustment; the last are optional."""
+    """Each ad is its bidder and bid, then perhaps quality, category, floor and adjustment."""
     defaults = ("", 0, 1.0, "c0", 0, 0)
     columns = [*map(list, zip(*((*ad, *defaults[len(ad) :]) for ad in ads), strict=True))]
     ids, bids, qualities, categories, floors, adjustments = columns or [[]] * 6
@@ -54,7 +54,7 @@ def request_of(ads, **fields):
 
 @st.composite
 def auctions(draw, amounts=ANY_AMOUNT, qualities=QUALITIES, steered=True, distinct=True):
-    floors = st.just(0) | st.just(0) | amounts
+    floors = st.just(0) | amounts.map(lambda amount: max(amount, 0))
     ad = st.tuples(
         st.text("abcdefghij", min_size=1, max_size=1),
         amounts,
@@ -84,7 +84,7 @@ def outcome(result, ad):
 
 @KINDS
 @PRICINGS
-@given(auctions(qualities=st.floats(min_value=-1) | QUALITIES, distinct=False))
+@given(auctions(ANY_AMOUNT | st.integers(-(2**63), 0), st.floats() | QUALITIES, distinct=False))
 def test_billing(kind, pricing, auction):
     ads, fields = auction
     result = bundle_of(kind, pricing).run_one(request_of(ads, **fields))

@@ -98,7 +98,7 @@ class Screener:
         field = Field(
             counts,
             np.array([each.positions or len(self._auction.positions) for each in requests]),
-            bids,
+            np.maximum(bids, 0),
             np.where(usable, np.minimum(qualities, _HIGHEST_QUALITY), 0),
             floors,
             self._coded(requests, candidates, counts, warnings),
