@@ -38,7 +38,10 @@ def test_logged_auctions_replay_with_the_same_awards():
 
 def test_logged_auctions_can_be_trained_on():
     market = open_market(make_spec(values={"log": STORED / "auctions"}), torch.device("cpu"))
-    assert len(market.tuning(100).values) + len(next(market.held_out(100, 100)).values) == 60
+    assert (
+        sum(len(each.values) for part in ("known", "audit") for each in market.whole(part, 100))
+        == 60
+    )
     assert market.conditions.max_floor_micros > 0
 
 

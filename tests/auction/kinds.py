@@ -10,3 +10,6 @@ KINDS = {
     for family in ("truthful", "regretnet")
     for name, auction in _AUCTIONS.items()
 }
+# These two also take any number of bidders. The others drop some, as those of release 0.3 do.
+for kind in ("regretnet-additive", "truthful-unit"):
+    KINDS[kind]["crowds"] = True

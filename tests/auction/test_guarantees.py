@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from pn_common.money import MAX_MICROS
 from pn_core.arrays import NO_BID
 from pn_core.formats.slots.outcome import infer
-from pn_core.records import Bid, RegretCheck, RejectionReason, Request
+from pn_core.records import Bid, RegretCheck, RejectionReason, Request, WarningCode
 from pn_core.seeds import seat_rank
 
 BIDDERS = ["acme", "zenith", "orbit", "nadir", "apex"]
@@ -33,7 +33,8 @@ def requests(draw, bundle, *, usual=False):
                 prices[slot] = draw(st.one_of(amounts, amounts, st.sampled_from(near_floor)))
         bids.append(Bid(bidder_id, prices))
     delivered = draw(st.sampled_from(slots)) if bundle.auction.supply else ""
-    return Request("feed", bids, draw(st.integers(0, 2**64 - 1)), floors, deliver_slot=delivered)
+    seed = draw(st.integers(0, 2**64 - 1))
+    return Request("feed", bids, seed, floors, deliver_slot=delivered, dry_run=not delivered)
 
 
 def is_valid(request, bid, slot):
@@ -55,6 +56,7 @@ def best_selling_request(bundle):
             0,
             {slots[0]: 100_000},
             regret_check=RegretCheck.NONE,
+            dry_run=True,
         )
         for _ in range(200)
     ]
@@ -124,10 +126,11 @@ def test_the_score_is_of_the_allocation_as_served(bundle, data):
     order = auction.bidder_ids or sorted(
         (bid.bidder_id for bid in present), key=lambda id_: seat_rank(request.seed, id_)
     )
-    allocation = np.zeros((1, auction.seats, len(auction.slots)))
+    rows = max(auction.seats, len(present) if bundle.open else 0)
+    allocation = np.zeros((1, rows, len(auction.slots)))
     eligible = np.zeros(allocation.shape, bool)
     for bid, bidder in zip(request.bids, result.bidders, strict=True):
-        if bid in present and bid.bidder_id in order[: auction.seats]:
+        if bid in present and bid.bidder_id in order[:rows]:
             seat = order.index(bid.bidder_id)
             allocation[0, seat] = [bidder.allocation[slot] for slot in auction.slots]
             eligible[0, seat] = [is_valid(request, bid, slot) for slot in auction.slots]
@@ -204,7 +207,8 @@ def test_the_rest_run_as_if_a_rejected_bid_had_not_been_sent(bundle, data):
     ]
     clean = bundle.run_one(replace(request, bids=[bid for bid in kept if bid.price_micros]))
     assert not clean.rejected_bids
-    assert (clean.awards, clean.warnings) == (result.awards, result.warnings)
+    warnings = [each for each in result.warnings if each.code is not WarningCode.BIDDERS_DROPPED]
+    assert (clean.awards, clean.warnings) == (result.awards, warnings)
     assert clean.preference_score == result.preference_score
     assert all(bidder in result.bidders for bidder in clean.bidders)
 
@@ -226,7 +230,7 @@ def test_each_rejection_has_its_reason(bundle, data):
             elif not is_valid(request, bid, slot):
                 assert reason is RejectionReason.UNDER_FLOOR
             else:
-                assert reason in (None, RejectionReason.NO_SEAT)
+                assert reason is None or (reason is RejectionReason.NO_SEAT and not bundle.open)
 
 
 def test_the_graph_itself_ignores_a_price_under_its_floor(bundle):

@@ -37,16 +37,19 @@ def make_spec(
     )
 
 
-def make_bundle(*, name="feed", scorer=True, **settings):
-    """A new version on each call. Exporting is slow, so the graphs are kept between calls."""
+def make_bundle(*, name="feed", scorer=True, crowds=False, **settings):
+    """A new version on each call. Exporting is slow, so the graphs are kept between calls.
+
+    Without `crowds` it has no open design, like a bundle of release 0.3.
+    """
     spec = make_spec(**settings)
-    key = hashlib.sha256(f"{spec!r} {scorer}".encode())
+    key = hashlib.sha256(f"{spec!r} {scorer} {crowds}".encode())
     key.update(Path(__file__).read_bytes() + code_digest().encode())
     cache = Path(tempfile.gettempdir(), "preferencenet-test-bundles", key.hexdigest()[:16])
     cache.parent.mkdir(exist_ok=True)
     with FileLock(cache.with_suffix(".lock")):
         if not cache.exists():
-            files = random_bundle(spec, scorer=scorer).files
+            files = random_bundle(spec, scorer=scorer, crowds=crowds).files
             arrays = {name: np.frombuffer(content, np.uint8) for name, content in files.items()}
             cache.write_bytes(safetensors.numpy.save(arrays))
     files = {name: array.tobytes() for name, array in safetensors.numpy.load_file(cache).items()}
@@ -68,7 +71,7 @@ def random_learner(spec):
 
     class Untrained(Learner):
         strategyproof = spec.family == "truthful"
-        learn = contenders = weights = describe = None
+        learn = contenders = weights = explanation = None
         fixed = random_plans(market) if strategyproof else RegretNet(market).double()
         guesser = None if strategyproof else Adversary(market).double()
 
@@ -99,6 +102,7 @@ def random_plans(market, *, count=3, matched=None, fixed_by_slot=False):
         fixed=None if unit else fixed,
         matched=matched or (count if unit else 1),
         fixed_by_slot=fixed_by_slot,
+        alike=False,
     )
     design = Design(shape, market)
     design.log_weights.data.normal_(0, 0.2)
@@ -106,12 +110,37 @@ def random_plans(market, *, count=3, matched=None, fixed_by_slot=False):
     return design.plans(exact=True)
 
 
-def random_bundle(spec, *, scorer=True, learner=None):
-    from pn_trainer.families.graphs import export_graphs
+def random_open_plans(crowds, *, count=3):
+    import torch
+
+    from pn_trainer.families.truthful.design import Design, Shape
+
+    slots = len(crowds.auction.slots)
+    shape = Shape(
+        "random",
+        (torch.eye(count, slots) + torch.rand(1, count, slots).round(decimals=0) / 2) / 3,
+        reserves=torch.rand(1, 1, count) * 0.3,
+        boosts=torch.rand(1) * -0.1,
+        matched=count if crowds.auction.demand == "unit" else 1,
+        common=torch.rand(slots) / 2,
+    )
+    return Design(shape, crowds).plans(exact=True)
+
+
+def random_bundle(spec, *, scorer=True, learner=None, crowds=False):
+    from pn_trainer.families.graphs import OpenMechanism, export_graphs
     from pn_trainer.preference.scorer import Scorer
 
     learner = learner or random_learner(spec)
-    files = export_graphs(learner, Scorer(spec.auction, bidder_basis=False) if scorer else None)
+    market = learner.market
+    open_plans = random_open_plans(market.crowds) if crowds and market.crowds else None
+    files = export_graphs(
+        market,
+        learner.mechanism(),
+        adversary=learner.adversary(),
+        open_design=open_plans and OpenMechanism(open_plans, open_plans.lots.shape[1]),
+        preference=Scorer(spec.auction, bidder_basis=False) if scorer else None,
+    )
     rng = np.random.default_rng(spec.seed)
     shares = rng.dirichlet(np.ones(spec.auction.seats + 1), (4000, len(spec.auction.slots)))
     allocations = np.ascontiguousarray(shares[..., 1:].transpose(0, 2, 1), np.float32)
@@ -130,6 +159,7 @@ def random_bundle(spec, *, scorer=True, learner=None):
         spec=spec.model_dump(mode="json"),
         auction=spec.auction,
         seated=DesignInfo(strategyproof=learner.strategyproof),
+        open=open_plans and DesignInfo(strategyproof=True),
         conditions=learner.market.conditions,
         preference=preference if scorer else None,
     )

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 import torch
@@ -5,12 +7,14 @@ import torch
 from pn_core.formats.slots.outcome import infer
 from pn_core.formats.slots.regret import fast_regret, thorough_regret
 from pn_core.formats.slots.search import Effort
-from pn_trainer.evaluation.audit import audit_afresh
+from pn_trainer.evaluation.audit import AuditPlan, audit_afresh, audit_bundle
+from pn_trainer.evaluation.baselines import tuned_reserves
+from pn_trainer.evaluation.means import RunningMeans
 from pn_trainer.families.learner import Stage
 from pn_trainer.families.regretnet.learner import RegretNetLearner
 from pn_trainer.tensors import auctions_first, auctions_last, best_rival, leader
 from pn_trainer.traffic.market import SimulatedMarket
-from tests.support.bundles import make_spec, random_bundle, random_learner
+from tests.support.bundles import make_bundle, make_spec, random_bundle, random_learner
 
 
 def sealed_bid(*, first_price, slots, **settings):
@@ -59,6 +63,39 @@ def test_regret_in_range_leaves_out_bids_under_the_range():
     # A lone bidder who pays its bid would bid 0, or within the range 2.
     assert audit.regret.mean.value == pytest.approx(2.5, abs=0.05)
     assert audit.regret.in_range.value == pytest.approx(audit.regret.mean.value - 2, abs=1e-3)
+
+
+def test_baselines_see_the_bidders_that_a_bundle_drops(tmp_path):
+    rng = np.random.default_rng(0)
+    rows = [f"{at},b{bidder},{rng.random():.3f}" for at in range(2000) for bidder in range(11)]
+    (tmp_path / "bids.csv").write_text("\n".join(["auction,bidder,bid", *rows]))
+    bundle = sealed_bid(first_price=False, slots=1, bidders=3)
+    spec = bundle.manifest.spec | {"values": {"log": str(tmp_path / "bids.csv")}}
+    audit = audit_afresh(bundle.revised(spec=spec), searched=2, seed=0)
+    assert audit.baselines["second price"].value == pytest.approx(10 / 12, abs=0.02)
+    assert audit.gains["second price"].value == pytest.approx(2 / 4 - 10 / 12, abs=0.04)
+
+
+def test_running_means_agree_with_the_whole_sample():
+    sample, means = 1e9 + np.random.default_rng(0).random(1000), RunningMeans()
+    for part in np.split(sample, [1, 10, 700]):
+        means.add({"revenue": part})
+    assert means["revenue"].value == pytest.approx(sample.mean(), abs=1e-6)
+    assert means["revenue"].error == pytest.approx(sample.std(ddof=1) / 1000**0.5, rel=1e-5)
+
+
+def test_the_audits_memory_does_not_grow_with_its_auctions():
+    bundle, peaks = make_bundle(family="truthful"), []
+    market = SimulatedMarket(make_spec(family="truthful"), torch.device("cpu"))
+    tuned_reserves(market)
+    bundle = bundle.revised(preference=None)
+    bundle.seated.scorer = None
+    for auctions in (300_000, 900_000):
+        tracemalloc.start()
+        audit_bundle(bundle, market, AuditPlan(1, auctions), lambda part: None)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 1.3 * peaks[0]
 
 
 def test_the_audit_finds_none_in_second_price():

@@ -1,8 +1,11 @@
 import json
+import os
 
 import pytest
 import torch
 
+from pn_common.errors import InvalidInputError
+from pn_trainer.pipeline.devices import choose_device
 from pn_trainer.steps import run_steps
 from tests.support.trainer import SPEC, pn_trainer
 
@@ -32,6 +35,18 @@ def test_replays_read_each_row_and_draw_new_numbers():
     run_steps(step, schedule, lambda part: None)
     assert len(drawn.unique()) == 10
     assert 1 <= drawn.min() <= drawn.max() <= 2
+
+
+@pytest.mark.skipif(HAS_GPU, reason="there is a GPU")
+def test_a_card_that_is_counted_but_cannot_compute_is_not_chosen(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert choose_device("auto").type == "cpu"
+    with pytest.raises(InvalidInputError, match="cannot compute on the GPU"):
+        choose_device("cuda")
+
+
+def test_training_needs_no_c_compiler():
+    assert os.environ["TORCH_DISABLE_NATIVE_JIT"] == "1"
 
 
 @pytest.mark.skipif(HAS_GPU, reason="there is a GPU")

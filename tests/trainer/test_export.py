@@ -5,11 +5,12 @@ import pytest
 import torch
 
 from pn_core.bundles.runtime import Graph
-from pn_core.formats.slots.design import SEATED
-from pn_trainer.families.graphs import export_graphs
+from pn_core.formats.slots.design import OPEN, SEATED
+from pn_trainer.families.graphs import OpenMechanism, export_graphs
 from pn_trainer.preference.scorer import Scorer
 from pn_trainer.simulation.verdicts import Rules
-from tests.support.bundles import make_spec, random_learner
+from pn_trainer.traffic.market import SimulatedMarket
+from tests.support.bundles import make_spec, random_learner, random_open_plans
 
 
 @pytest.mark.parametrize(
@@ -30,28 +31,43 @@ def test_onnx_agrees_with_torch(settings, judge):
         if judge == "rules"
         else Scorer(spec.auction, bidder_basis=judge == "bidder").double()
     )
-    graphs = export_graphs(learner, preference)
-    auctions, scale = learner.market.sample(500), learner.market.scale_micros
+    crowds = learner.market.crowds
+    open_design = crowds and OpenMechanism(random_open_plans(crowds), 3)
+    graphs = export_graphs(
+        learner.market,
+        learner.mechanism(),
+        adversary=learner.adversary(),
+        open_design=open_design,
+        preference=preference,
+    )
+    checkout = str(Path(__file__).parents[2]).encode()
+    assert not any(checkout in graph for graph in graphs.values())
+    assert_same(graphs, SEATED, learner.market, learner.mechanism(), preference)
+    for size in (spec.auction.seats + 1, 300) if crowds else ():
+        crowd = SimulatedMarket(spec, crowds.device, (size, size))
+        assert_same(graphs, OPEN, crowd, open_design.mechanism, preference.for_crowds(3))
+
+
+def assert_same(graphs, names, market, mechanism, preference):
+    auctions, scale = market.sample(100), market.scale_micros
     bids, floors = auctions.values.double(), auctions.floors.double()
     eligible = auctions.eligible.double()
     with torch.no_grad():
-        allocation, premiums = learner.mechanism()(bids, floors)
+        allocation, premiums = mechanism(bids, floors)
         scores = preference.score(allocation, eligible)
     micros = (bids.numpy() * scale, floors.numpy() * scale)
 
     for rows in (slice(1), slice(None)):
-        shares, charged = Graph(graphs[SEATED.mechanism])(
+        shares, charged = Graph(graphs[names.mechanism])(
             bids=micros[0][rows], floors=micros[1][rows]
         )
         np.testing.assert_allclose(shares, allocation[rows], atol=1e-6)
         np.testing.assert_allclose(charged / scale, premiums[rows], atol=1e-6)
-    (scored,) = Graph(graphs[SEATED.scorer])(
+    (scored,) = Graph(graphs[names.scorer])(
         allocation=allocation.numpy(), eligible=eligible.numpy()
     )
     np.testing.assert_allclose(scored, scores, atol=1e-5)
-    _, explored = Graph(graphs[SEATED.explorer])(
+    _, explored = Graph(graphs[names.explorer])(
         bids=micros[0].astype(np.float32), floors=micros[1].astype(np.float32)
     )
     np.testing.assert_allclose(explored / scale, premiums, atol=1e-4)
-    checkout = str(Path(__file__).parents[2]).encode()
-    assert not any(checkout in graph for graph in graphs.values())

@@ -22,11 +22,13 @@ def write_log(path, auctions):
     return {"log": path}
 
 
-def held_out(market):
+def auctions_of(market, part):
+    """Each as its valid bids, in micros."""
     return {
-        tuple(sorted((row * market.scale_micros).round().flatten().tolist()))
-        for row in next(market.held_out(10**6, 10**6)).values.relu()
-    }
+        tuple(sorted((row[row >= 0] * market.scale_micros).round().tolist()))
+        for batch in market.whole(part, 10**6)
+        for row in batch.values
+    } - {()}
 
 
 def test_bidders_with_a_valid_bid_fill_the_first_seats():
@@ -52,14 +54,44 @@ def test_lognormal_values_have_their_median():
     )
 
 
-def test_held_out_auctions_stay_held_out_as_a_log_grows(tmp_path):
+def test_a_log_has_three_parts_and_an_auction_stays_in_its_own_as_the_log_grows(tmp_path):
     short, long = (
-        market_of(write_log(tmp_path / "bids.csv", count), bidders=5, slots=["top"])
+        market_of(write_log(tmp_path / "bids.csv", count), bidders=3, slots=["top"])
         for count in (200, 400)
     )
-    assert 25 < len(held_out(short)) < 55
-    assert held_out(short) < held_out(long)
-    assert len(held_out(long)) + len(long.tuning(10**6).values) >= 390
+    audit, tuning, known = (auctions_of(long, part) for part in ("audit", "tuning", "known"))
+    assert 25 < len(auctions_of(short, "audit")) < 55
+    assert auctions_of(short, "audit") < audit
+    assert auctions_of(short, "tuning") < tuning < known
+    assert not audit & known
+    assert len(audit | known) >= 385
+    assert max(map(len, audit)) == 5
+
+
+def test_each_design_trains_on_the_auctions_that_it_will_serve(tmp_path):
+    market = market_of(write_log(tmp_path / "bids.csv", 400), bidders=3, slots=["top"])
+    seated, crowded = (each.sample(500).eligible.sum((1, 2)) for each in (market, market.crowds))
+    assert set(seated.tolist()) == {1, 2, 3}
+    assert (seated == 3).float().mean() < 0.45
+    assert set(crowded.tolist()) == {4, 5}
+
+
+def test_a_log_without_crowds_merges_its_auctions_within_each_part(tmp_path):
+    market = market_of(write_log(tmp_path / "bids.csv", 100), bidders=8, slots=["top"])
+    crowds = auctions_of(market.crowds, "audit")
+    assert min(map(len, crowds)) > 8
+    assert set().union(*crowds) <= set().union(*auctions_of(market, "audit"))
+
+
+def test_one_huge_auction_widens_no_other(tmp_path):
+    log = write_log(tmp_path / "bids.csv", 200)
+    with log["log"].open("a") as file:
+        file.writelines(f"\nhuge,b{bidder},{30 + bidder / 100},20" for bidder in range(4096))
+    market = market_of(log, slots=["top"])
+    batches = [each.values for part in ("known", "audit") for each in market.whole(part, 1000)]
+    assert max(int((each >= 0).sum((1, 2)).max()) for each in batches) == 4096
+    assert sum(each.numel() for each in batches) <= 4096 + 200 * 8
+    assert market.crowds.rows <= 24
 
 
 def test_a_short_log_is_refused(tmp_path):
@@ -69,7 +101,7 @@ def test_a_short_log_is_refused(tmp_path):
 
 def test_named_bidders_are_found_in_any_case_and_a_missing_one_is_named(tmp_path):
     log = write_log(tmp_path / "bids.csv", 100)
-    values = market_of(log, bidders=["B4", "b0"], slots=["top"]).tuning(100).values
+    values = market_of(log, bidders=["B4", "b0"], slots=["top"]).sample(500).values
     assert 0 < (values[:, 0] >= 0).sum() < (values[:, 1] >= 0).sum() / 2
     with pytest.raises(InvalidInputError, match="no bid from acme"):
         market_of(log, bidders=["b0", "acme"], slots=["top"])

@@ -4,8 +4,10 @@ import torch
 
 from pn_core.labels.label_set import LabelSet
 from pn_trainer.preference.fitting import fit_scorer
+from pn_trainer.preference.miniature import shrink
 from pn_trainer.preference.pool import build_pool, varied
 from pn_trainer.simulation import labellers as simulated
+from pn_trainer.simulation.rules.quota import quota
 from pn_trainer.simulation.rules.tvf import tvf
 from pn_trainer.simulation.verdicts import Rule, Rules
 from pn_trainer.traffic.market import SimulatedMarket
@@ -56,6 +58,28 @@ def test_rules_pass_selling_nothing_and_leave_out_absent_bidders(name):
     padded = [torch.cat([each, torch.zeros(200, 1, 2)], 1) for each in (shares, 0 * shares + 1)]
     alone = Rule(name, SPEC.auction).slack(shares, torch.ones_like(shares))
     torch.testing.assert_close(rule.slack(*padded), alone, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["tvf", "entropy", "quota"])
+def test_a_rule_judges_a_crowd_as_it_would_with_a_seat_for_everybody(name):
+    auction = make_spec(bidders=30).auction
+    shares = allocations(500, make_spec(bidders=30))
+    seated = Rule(name, auction).slack(shares, torch.ones_like(shares))
+    padded = [torch.cat([each, torch.zeros(500, 2, 2)], 1) for each in (shares, 0 * shares + 1)]
+    assert 0.02 < (seated >= 0).float().mean() < 0.98
+    torch.testing.assert_close(Rule(name, SPEC.auction).slack(*padded), seated, atol=0.2, rtol=0.1)
+
+
+def test_a_miniature_keeps_the_winners_the_totals_and_the_worst_off_bidders_part():
+    eligible = (torch.rand(200, 40, 2) < 0.8).float()
+    shares = torch.rand(200, 1, 2) / 80 * eligible
+    shares[:, [7, 20]] += torch.rand(200, 2, 2) / 4 * eligible[:, [7, 20]]
+    small, kept = shrink(shares, eligible, 3)
+    assert small.shape == (200, 3, 2)
+    torch.testing.assert_close(small.sum(1), shares.sum(1))
+    torch.testing.assert_close(quota(small, kept), quota(shares, eligible))
+    shares[:, 33] = 0
+    assert quota(*shrink(shares, eligible, 3))[eligible[:, 33].any(1)].max() < 1e-4
 
 
 def test_a_quota_counts_only_those_eligible_for_the_slot():

@@ -8,6 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from pn_trainer.families.learner import Stage
+from pn_trainer.families.truthful.open_learner import OpenLearner
 from pn_trainer.pipeline.recipes import learner_type
 from pn_trainer.preference.scorer import Scorer
 from pn_trainer.simulation.verdicts import Rules
@@ -42,13 +43,21 @@ class Recording(TorchDispatchMode):
         {"family": "regretnet", "values": {"log": STORED / "auctions"}},
         {"family": "truthful", "values": SPARSE},
         {"family": "truthful", "demand": "unit", "values": {"lognormal": [0, 1]}},
+        {"crowded": True, "demand": "unit", "values": {"log": STORED / "auctions"}},
         {"training": {"recipe": "paper", "preference_multipliers": True, "effort": 0.01}},
     ],
     ids=str,
 )
 def test_every_step_is_the_same_graph_on_the_same_memory(settings, explicit, monkeypatch):
+    settings = dict(settings)
+    crowded = settings.pop("crowded", False)
     spec = make_spec(**settings, preference={"rule": {"tvf": 1, "entropy": 1, "quota": 1}})
-    learner = learner_type(spec)(spec, open_market(spec, torch.device("cpu")), fair=True)
+    market = open_market(spec, torch.device("cpu"))
+    learner = (
+        OpenLearner(spec, market.crowds, fair=True)
+        if crowded
+        else learner_type(spec)(spec, market, fair=True)
+    )
     scorer = Scorer(spec.auction, bidder_basis=False).requires_grad_(False)
     checked = []
 
@@ -65,7 +74,7 @@ def test_every_step_is_the_same_graph_on_the_same_memory(settings, explicit, mon
         assert places == [each.data_ptr() for each in learner.state_dict().values()]
         checked.append(len(first))
 
-    monkeypatch.setattr(importlib.import_module(type(learner).__module__), "run_steps", run_steps)
+    monkeypatch.setattr(importlib.import_module(learner.learn.__module__), "run_steps", run_steps)
     preference = Rules(spec.preference, spec.auction) if explicit else scorer
     learner.learn(Stage(0, 7, preference), lambda part: None)
     assert min(checked) > 100

@@ -5,17 +5,17 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.optimize import linear_sum_assignment
 
 from pn_core.arrays import NO_BID
 from pn_core.formats.slots.outcome import infer
 from pn_core.formats.slots.regret import fast_regret, thorough_regret, under_floor
-from pn_trainer.evaluation.baselines import baseline_revenues, tuned_reserves
 from pn_trainer.families.learner import Stage, revenues
 from pn_trainer.families.truthful.learner import TruthfulLearner
 from pn_trainer.families.truthful.matching import best_matching, contributions
 from pn_trainer.simulation.verdicts import Rules
 from pn_trainer.traffic.market import SimulatedMarket
-from tests.support.bundles import make_bundle, make_spec, random_plans
+from tests.support.bundles import make_bundle, make_spec, random_open_plans, random_plans
 
 SPARSE = {"uniform": [0, 1], "presence": 0.8, "bid_rate": 0.8, "floors": [0, 0.4]}
 
@@ -54,7 +54,7 @@ def test_matching_and_contributions_agree_with_brute_force(seats, lots, seed, le
 
 
 def assert_no_lie_gains(plans, market, reach):
-    count, shape = 400, (400, market.auction.seats, len(market.auction.slots))
+    count, shape = 400, (400, min(market.rows, 6), len(market.auction.slots))
 
     def prices():
         far = torch.where(torch.rand(count, shape[1], 1) < 0.3, reach, 1.0)
@@ -96,6 +96,46 @@ def test_no_lie_gains_under_random_parameters(auction, design, reach):
         assert_no_lie_gains(random_plans(market, **design), market, reach)
 
 
+@pytest.mark.parametrize("low", [0, 0.3])
+@pytest.mark.parametrize("auction", [{}, {"supply": [0.7, 0.2, 0.1]}, {"demand": "unit"}])
+def test_no_lie_gains_in_a_crowd_under_random_parameters(auction, low):
+    _, market = market_of(2, 3, values={"uniform": [low, 1]}, **auction)
+    assert_no_lie_gains(random_open_plans(market.crowds), market.crowds, 10_000.0)
+
+
+@given(st.integers(1, 3), st.integers(0, 1000), st.sampled_from([2, 1000]))
+def test_the_shortlist_keeps_the_best_matching(lots, seed, levels):
+    rng = np.random.default_rng(seed)
+    # Bidders who like every lot crowd each other out, which a shortlist must allow for.
+    table = rng.integers(-levels, levels, (40, 1)) + rng.integers(levels // 2 + 1, size=(40, lots))
+    gains = torch.tensor(table / 1024).view(40, 1, lots, 1)
+    matching, best = best_matching(gains), linear_sum_assignment(table.clip(0), maximize=True)
+    assert max(matching.sum(0).max(), matching.sum(2).max()) <= 1
+    assert float((matching * gains).sum()) == table.clip(0)[best].sum() / 1024
+
+
+@pytest.mark.parametrize("fair", [False, True])
+@pytest.mark.parametrize("demand", ["additive", "unit"])
+def test_a_design_that_treats_bidders_alike_still_does_after_training(demand, fair):
+    spec, market = market_of(
+        3, demand=demand, preference={"rule": "quota"}, training={"effort": 0.1}
+    )
+    learner = TruthfulLearner(spec, market, fair=fair)
+    learner.learn(
+        Stage(0, 7, Rules(spec.preference, spec.auction) if fair else None), lambda _: None
+    )
+    bids, floors = (each.double() for each in market.sample(300))
+    alike = [design for design in learner.designs if design.shape.alike]
+    assert [each.shape.name for each in learner.designs[len(alike) :]] in (
+        [],
+        ["a menu of allocations"],
+    )
+    for design in alike:
+        plans, order = design.plans(exact=True), [1, 2, 0]
+        for first, swapped in zip(plans(bids, floors), plans(bids[:, order], floors), strict=True):
+            torch.testing.assert_close(first[:, order], swapped, msg=design.shape.name)
+
+
 @pytest.mark.parametrize(("demand", "rule"), [("additive", "quota"), ("unit", "tvf")])
 def test_no_lie_gains_after_training(demand, rule):
     spec, market = market_of(
@@ -115,20 +155,10 @@ def test_search_finds_gains_only_for_bidders_under_a_floor(demand):
     outcome = infer(bundle.seated, values, floors)
     under = under_floor(values, outcome) & outcome.eligible.any(2)
     for check in (fast_regret, thorough_regret):
-        regret = check(bundle, values, floors, outcome)
+        regret = check(bundle.seated, values, floors, outcome)
         assert (regret.proven == ~under).all()
         assert regret.gains[~under].max() == 0
         assert regret.gains[under].max() > 1000
-
-
-def test_the_baselines_earn_what_theory_says():
-    _, market = market_of()
-    reserves = tuned_reserves(market)
-    earned = baseline_revenues(market, market.sample(400_000), reserves)
-    assert reserves.tolist() == pytest.approx([0.5, 0.5], abs=0.03)
-    assert [float(each.mean()) for each in earned.values()] == pytest.approx(
-        [2 / 3, 5 / 6], abs=2e-3
-    )
 
 
 def test_one_bidder_comes_close_to_the_known_optimum():

@@ -33,11 +33,16 @@ def leader(scores: Tensor, best: Tensor) -> Tensor:
     # Arithmetic throughout: neither runtime vectorises argmax, nor torch its comparisons.
     reaches = (scores.detach() - best.detach()).sign() + 1
     size = scores.shape[0]
-    if size == 1:
+    if isinstance(size, int) and size == 1:
         return reaches
     rank = torch.arange(size, 0, -1, dtype=scores.dtype, device=scores.device)
     ranked = reaches * rank.view(size, *[1] * (scores.dim() - 1))
     return (ranked - (ranked.amax(0) - 1).relu()).relu()
+
+
+def at_most(length: int, limit: int) -> int:
+    """A fixed bound on the lesser of the two. In an exported graph, `length` may vary."""
+    return min(length, limit) if isinstance(length, int) else limit
 
 
 def best_rival(scores: Tensor) -> Tensor:

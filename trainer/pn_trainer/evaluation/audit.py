@@ -1,34 +1,47 @@
 """Measures an exported bundle on fresh auctions, through the same code that serves it."""
 
-import os
 import secrets
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from pn_common.money import MICROS_PER_UNIT
-from pn_core.arrays import NO_BID, Floats
+from pn_core.arrays import Floats
 from pn_core.bundles.manifest import Estimate
 from pn_core.formats.slots.bundle import SlotsBundle
-from pn_core.formats.slots.manifest import RegretAudit, SlotsAudit
+from pn_core.formats.slots.manifest import SlotsAudit
 from pn_core.formats.slots.outcome import infer
-from pn_core.formats.slots.regret import regret_in_range, thorough_regret, under_floor
 from pn_core.records import PASS_MARK
-from pn_trainer.evaluation.baselines import baseline_revenues, tuned_reserves
+from pn_trainer.evaluation.baselines import baseline_names, simple_auction, tuned_reserves
+from pn_trainer.evaluation.batches import Batch, Figures, batches, measured
+from pn_trainer.evaluation.means import RunningMeans
+from pn_trainer.evaluation.regret_audit import CELLS_PER_SEARCH, audit_regret
 from pn_trainer.simulation.verdicts import Rules
 from pn_trainer.specs.slots import SlotsSpec
 from pn_trainer.traffic.logged_market import open_market
-from pn_trainer.traffic.market import Auctions, Market
+from pn_trainer.traffic.market import Market, Part
 
 AUCTIONS = 200_000
-_CELLS_PER_CALL = 2**13
-_CELLS_PER_DRAW = 2**21
+_CELLS_PER_CALL = 2**14
+_SIMPLE_AUCTIONS_JUDGED = 20_000
 
-Figures = dict[str, Floats]
-"""Measurements by name, each [auctions]."""
+
+@dataclass(frozen=True)
+class AuditPlan:
+    """Which auctions to measure, and how many."""
+
+    searched: int
+    """For regret."""
+    auctions: int = AUCTIONS
+    """For revenue and PCA."""
+    part: Part = "audit"
+    crowd_cells: int = 1000
+    """How many bids of crowded auctions get the thorough search."""
+    in_range: bool = False
+    """Adds the regret within the trained range, which can take as long again."""
 
 
 class Audited(NamedTuple):
@@ -57,124 +70,102 @@ def audit_afresh(
     torch.manual_seed(secrets.randbits(63) if seed is None else seed)
     market = open_market(SlotsSpec.model_validate(bundle.manifest.spec), torch.device("cpu"))
     searched = searched or searched_auctions(bundle, spot_check=False)
-    return audit_bundle(
-        bundle, market, auctions=auctions, searched=searched, in_range=True, advance=advance
-    ).audit
+    plan = AuditPlan(searched, auctions, crowd_cells=5 * searched, in_range=True)
+    return audit_bundle(bundle, market, plan, advance).audit
 
 
 def audit_bundle(
-    bundle: SlotsBundle,
-    market: Market,
-    *,
-    auctions: int,
-    searched: int,
-    in_range: bool,
-    advance: Callable[[float], None],
+    bundle: SlotsBundle, market: Market, plan: AuditPlan, advance: Callable[[float], None]
 ) -> Audited:
-    """Revenue and PCA on `auctions` held-out auctions, and regret on `searched` of them.
+    """The market's own traffic and, for a bundle with an open design, crowds as well."""
+    if bundle.open is None or (crowds := market.crowds) is None:
+        return audit_traffic(bundle, market, plan, advance)
+    audit, regrets = audit_traffic(bundle, market, plan, lambda part: advance(0.8 * part))
+    smaller = replace(
+        plan,
+        auctions=min(plan.auctions, 20_000, max(2000, 2**21 // crowds.cells)),
+        searched=min(plan.searched, 2**18 // crowds.cells),
+    )
+    crowded = audit_traffic(bundle, crowds, smaller, lambda part: advance(0.2 * part)).audit
+    return Audited(audit.model_copy(update={"crowded": crowded}), regrets)
 
-    `in_range` adds the regret within the trained range, which can take as long again.
-    """
-    spec = SlotsSpec.model_validate(bundle.manifest.spec)
-    rules = Rules(spec.preference, spec.auction) if spec.preference.rule else None
-    reserves = tuned_reserves(market)
-    served: list[Figures] = []
-    simple: list[Figures] = []
-    for drawn in market.held_out(auctions, _CELLS_PER_DRAW // market.cells):
-        bids, floors = _in_micros(drawn, market)
-        served += _in_parts(
-            lambda *part: _serve(bundle, rules, *part), bids, floors, _CELLS_PER_CALL
-        )
-        earned = baseline_revenues(market, drawn, reserves)
-        simple.append(
-            {name: each.cpu().numpy() * market.scale_micros for name, each in earned.items()}
-        )
-        advance(0.3 * len(bids) / auctions)
 
-    def search(bids: Floats, floors: Floats) -> Figures:
-        figures = _search(bundle, bids, floors, in_range)
-        advance(0.7 * len(bids) / searched)
-        return figures
-
-    sample = _in_micros(next(market.held_out(searched, searched)), market)
-    lies, figures = _joined(_in_parts(search, *sample, 512)), _joined(served)
-    regrets = lies["regret"] / MICROS_PER_UNIT
-    resamples = np.random.default_rng(0).choice(regrets, (200, len(regrets)))
-    p99_error = float(np.quantile(resamples, 0.99, axis=1).std())
+def audit_traffic(
+    bundle: SlotsBundle, market: Market, plan: AuditPlan, advance: Callable[[float], None]
+) -> Audited:
+    meter, means = _Meter(bundle, market), RunningMeans()
+    served = batches(bundle, market, market.whole(plan.part, plan.auctions), _CELLS_PER_CALL)
+    for figures in measured(meter.serve, served):
+        means.add(figures)
+        advance(0.3 * len(figures["revenue"]) / plan.auctions)
+    if bundle.manifest.preference:
+        drawn = market.whole(plan.part, min(plan.auctions, _SIMPLE_AUCTIONS_JUDGED))
+        for figures in measured(
+            meter.judge_simple, batches(bundle, market, drawn, _CELLS_PER_CALL)
+        ):
+            means.add(figures)
+    regret, regrets = audit_regret(
+        batches(bundle, market, market.whole(plan.part, plan.searched), CELLS_PER_SEARCH),
+        crowd_cells=plan.crowd_cells,
+        in_range=plan.in_range,
+        advance=lambda count: advance(0.7 * count / plan.searched),
+    )
+    baselines = {name: means[name] for name in meter.reserves}
+    gains = {name: means[f"over {name}"] for name in meter.reserves}
     audit = SlotsAudit(
-        auctions=len(figures["revenue"]),
-        revenue=_money(figures["revenue"]),
-        share_sold=_mean(figures["sold"]),
-        scorer_pca=_mean(figures["scorer_pca"]) if "scorer_pca" in figures else None,
-        rule_pca=_mean(figures["rule_pca"]) if "rule_pca" in figures else None,
-        regret=RegretAudit(
-            auctions=len(regrets),
-            mean=_mean(regrets),
-            p99=Estimate(value=float(np.quantile(regrets, 0.99)), error=p99_error),
-            worst=float(regrets.max()),
-            under_floor=_money(lies["under_floor"]),
-            in_range=_money(lies["in_range"]) if in_range else None,
-            best_response_revenue=_money(lies["best_response"]),
-            truthful_revenue=_money(lies["truthful"]),
-        ),
-        baselines={name: _money(each) for name, each in _joined(simple).items()},
+        auctions=means.count("revenue"),
+        revenue=means["revenue"],
+        share_sold=means["sold"],
+        scorer_pca=means.get("scorer_pca"),
+        rule_pca=means.get("rule_pca"),
+        regret=regret,
+        baselines=baselines,
+        gains=gains,
+        simple_auction_pca=means.get("simple_pca"),
+        fairness_cost=_fairness_cost(gains) if bundle.manifest.preference else None,
     )
     return Audited(audit, regrets)
 
 
-def _in_micros(auctions: Auctions, market: Market) -> tuple[Floats, Floats]:
-    values, floors = (
-        np.rint(each.cpu().double().numpy() * market.scale_micros) for each in auctions
-    )
-    return np.maximum(values, NO_BID), floors
+def _fairness_cost(gains: dict[str, Estimate]) -> Estimate:
+    least = min(gains.values(), key=lambda gain: gain.value)
+    return Estimate(value=max(-least.value, 0), error=least.error)
 
 
-def _in_parts(
-    measure: Callable[[Floats, Floats], Figures], bids: Floats, floors: Floats, cells: int
-) -> list[Figures]:
-    """Measure runs of auctions on several cores; ONNX Runtime releases the GIL."""
-    parts = min(len(bids), max(2, bids.size // cells))
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as threads:
-        return list(
-            threads.map(measure, np.array_split(bids, parts), np.array_split(floors, parts))
-        )
+class _Meter:
+    """What a bundle and the baselines do in each auction. Money is in units of the currency."""
+
+    def __init__(self, bundle: SlotsBundle, market: Market) -> None:
+        spec = market.spec
+        self._auction, self._names = bundle.auction, baseline_names(bundle.auction)
+        self._rules = Rules(spec.preference, spec.auction) if spec.preference.rule else None
+        tuned = tuned_reserves(market) * market.scale_micros
+        self.reserves = {self._names.plain: 0 * tuned, self._names.tuned: tuned}
+
+    def serve(self, batch: Batch) -> Figures:
+        outcome, weights = infer(batch.design, batch.bids, batch.floors), batch.design.slot_weights
+        revenue = outcome.payments.sum(1) / MICROS_PER_UNIT
+        figures = {"revenue": revenue, "sold": outcome.allocation.sum(1) @ weights / weights.sum()}
+        for name, reserves in self.reserves.items():
+            sale = simple_auction(self._auction, batch.everybody, batch.floors, reserves)
+            figures[name] = sale.prices @ weights / MICROS_PER_UNIT
+            figures[f"over {name}"] = revenue - figures[name]
+        if (scores := batch.design.score(outcome.allocation, outcome.eligible)) is not None:
+            figures["scorer_pca"] = _passes(scores)
+        if self._rules is not None:
+            tables = (
+                torch.tensor(each).double() for each in (outcome.allocation, outcome.eligible)
+            )
+            figures["rule_pca"] = self._rules.approval(*tables).numpy()
+        return figures
+
+    def judge_simple(self, batch: Batch) -> Figures:
+        bids, floors = batch.bids, batch.floors
+        sale = simple_auction(self._auction, bids, floors, self.reserves[self._names.tuned])
+        scores = batch.design.score(sale.allocation(batch.rows), bids >= floors[:, None])
+        return {} if scores is None else {"simple_pca": _passes(scores)}
 
 
-def _serve(bundle: SlotsBundle, rules: Rules | None, bids: Floats, floors: Floats) -> Figures:
-    outcome = infer(bundle.seated, bids, floors)
-    weights = bundle.seated.slot_weights / bundle.seated.slot_weights.sum()
-    figures = {"revenue": outcome.payments.sum(1), "sold": outcome.allocation.sum(1) @ weights}
-    if (scores := bundle.score(outcome.allocation, outcome.eligible)) is not None:
-        figures["scorer_pca"] = (scores >= PASS_MARK).astype(float)
-    if rules is not None:
-        shares, eligible = torch.tensor(outcome.allocation), torch.tensor(outcome.eligible).double()
-        figures["rule_pca"] = rules.approval(shares, eligible).numpy()
-    return figures
-
-
-def _search(bundle: SlotsBundle, values: Floats, floors: Floats, in_range: bool) -> Figures:
-    outcome = infer(bundle.seated, values, floors)
-    regret = thorough_regret(bundle.seated, values, floors, outcome)
-    gains, figures = regret.gains, {}
-    if in_range:
-        within = regret_in_range(bundle.seated, values, floors, outcome, regret)
-        gains, figures = np.maximum(gains, within), {"in_range": within.sum(1)}
-    return figures | {
-        "regret": gains.sum(1),
-        "under_floor": (gains * under_floor(values, outcome)).sum(1),
-        "best_response": infer(bundle.seated, regret.bids, floors).payments.sum(1),
-        "truthful": outcome.payments.sum(1),
-    }
-
-
-def _joined(parts: list[Figures]) -> Figures:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-
-def _mean(sample: Floats) -> Estimate:
-    error = sample.std(dtype=float) / max(len(sample) - 1, 1) ** 0.5
-    return Estimate(value=float(sample.mean(dtype=float)), error=float(error))
-
-
-def _money(micros: Floats) -> Estimate:
-    return _mean(micros / MICROS_PER_UNIT)
+def _passes(scores: Floats) -> Floats:
+    """1 or 0. A score that is NaN stays so, for the gates to see."""
+    return np.heaviside(scores - PASS_MARK, 1)

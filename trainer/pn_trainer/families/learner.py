@@ -8,6 +8,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
+from pn_core.formats.slots.manifest import DesignInfo
 from pn_trainer.evaluation.gates import DEFAULT_REGRET_SHARE
 from pn_trainer.preference.base import Preference
 from pn_trainer.specs.slots import SlotsSpec
@@ -75,8 +76,11 @@ class Learner(nn.Module, ABC):
         """The result's parameters, for the bundle."""
 
     @abstractmethod
-    def describe(self) -> list[str]:
+    def explanation(self) -> list[str]:
         """How the result decides, in paragraphs of plain words."""
+
+    def info(self) -> DesignInfo:
+        return DesignInfo(strategyproof=self.strategyproof)
 
     def adversary(self) -> Callable[[Tensor, Tensor], Tensor] | None:
         """Likely misreports [auctions, seats, guesses, slots], in float64 on the CPU."""

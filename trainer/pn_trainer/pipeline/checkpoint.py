@@ -1,6 +1,7 @@
 """The state of a run after its last whole stage, kept beside the mechanism's versions."""
 
 import dataclasses
+import hashlib
 import json
 import os
 from dataclasses import dataclass
@@ -10,7 +11,17 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
+from pn_trainer.digests import code_digest, files_digest
 from pn_trainer.families.learner import Progress
+from pn_trainer.specs.common import Spec
+from pn_trainer.traffic.log_reading import log_files
+
+
+def inputs_key(spec: Spec, labels_digest: str) -> str:
+    """The same for two runs that would give the same mechanism."""
+    log = files_digest(log_files(spec.values.log)) if spec.values.log else ""
+    inputs = f"{spec.model_dump_json()} {labels_digest} {log} {code_digest()}"
+    return hashlib.sha256(inputs.encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)

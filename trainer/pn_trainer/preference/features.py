@@ -15,7 +15,7 @@ _RESOLUTION = (0.03, 0.03, 0.03, 0.03, 0.03, 0.001, 0.001)
 
 
 def allocation_statistics(
-    allocation: Tensor, eligible: Tensor, *, bidder_basis: bool, named: bool
+    allocation: Tensor, eligible: Tensor, *, bidder_basis: bool, named: bool, seats: int
 ) -> tuple[list[Tensor], list[Tensor]]:
     """Positive [features, auctions]: those that treat slots and bidders alike, and the others."""
     allocation, eligible = auctions_last(allocation), auctions_last(eligible)
@@ -62,7 +62,9 @@ def allocation_statistics(
     )
     counted = active + first * (1 - active.amax(0))
     rows, columns = over_slots(cells), over_bidders(cells, counted.unsqueeze(1))
-    shared = [over_bidders(rows, counted), over_slots(columns), bidders, rivals.amin(0, True)]
+    # No label has more bidders than seats, so a larger count would only be extrapolated.
+    counts = [each.clamp(max=seats) for each in (bidders, rivals.amin(0, True))]
+    shared = [over_bidders(rows, counted), over_slots(columns), *counts]
     particular = [columns.flatten(0, 1)]
     if named:
         particular += [rows.flatten(0, 1), cells[:, :, :3].flatten(0, 2), active.flatten(0, 1) + 1]

@@ -84,26 +84,26 @@ def build_pool(market: Market, mechanisms: list[Mechanism], scorer: Scorer | Non
         logit = torch.zeros(count, 1)
         if scorer is not None:
             logit = scorer.logits(source, eligible) - scorer.unanimous_logit
-        repeats = _repeats(source, eligible) | ~eligible.flatten(1).any(1)
-        race = torch.empty(count).exponential_() / _interest(logit)
+        repeats = repeats_of(source, eligible) | ~eligible.flatten(1).any(1)
+        race = torch.empty(count).exponential_() / interest(logit)
         rank = race.masked_fill(repeats, torch.inf).argsort().argsort()
         turns.append(((rank + 0.5) / share).masked_fill(repeats, torch.inf))
         logits.append(logit.mean(1))
     turn = torch.cat(turns)
     chosen = turn.argsort()[: min(POOL_SIZE, int(turn.isfinite().sum()))]
     allocations_chosen, eligible = torch.cat(sources)[chosen], eligible.repeat(3, 1, 1)[chosen]
-    new = ~_repeats(allocations_chosen, eligible)
-    pairs = _pairs(torch.cat(logits)[chosen][new])
+    new = ~repeats_of(allocations_chosen, eligible)
+    pairs = close_pairs(torch.cat(logits)[chosen][new])
     return Pool(allocations_chosen[new].numpy(), eligible[new].bool().numpy(), pairs.int().numpy())
 
 
-def _interest(logits: Tensor) -> Tensor:
+def interest(logits: Tensor) -> Tensor:
     """High where any member of the scorer is unsure, or the members disagree."""
     nearest = logits.amin(1).relu() + (-logits.amax(1)).relu()
     return 0.01 + (-nearest / 2).exp()
 
 
-def _repeats(allocations: Tensor, eligible: Tensor) -> Tensor:
+def repeats_of(allocations: Tensor, eligible: Tensor) -> Tensor:
     """True for all but the first copy of each allocation."""
     cells = (allocations + 2 * eligible).flatten(1).double()
     keys, order = (cells * torch.rand_like(cells[0])).sum(1).sort(stable=True)
@@ -112,7 +112,7 @@ def _repeats(allocations: Tensor, eligible: Tensor) -> Tensor:
     return repeats
 
 
-def _pairs(logits: Tensor) -> Tensor:
+def close_pairs(logits: Tensor) -> Tensor:
     """Each allocation with one that scores about the same, out of a few drawn at random."""
     own = torch.arange(len(logits)).unsqueeze(1)
     offsets = torch.randint(1, max(len(logits), 2), (len(logits), 3))

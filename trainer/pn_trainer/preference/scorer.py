@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from pn_core.labels.grid import Grid
 from pn_trainer.preference.features import allocation_statistics
+from pn_trainer.preference.miniature import Miniature
 
 MEMBERS = 5
 _WIDTH = 12
@@ -35,9 +36,10 @@ class Scorer(nn.Module):
     def __init__(self, auction: Grid, *, bidder_basis: bool) -> None:
         super().__init__()
         self.bidder_basis, self.named = bidder_basis, auction.bidder_ids is not None
+        self.seats = auction.seats
         example = torch.ones(1, auction.seats, len(auction.slots))
         shared, particular = allocation_statistics(
-            example, example, bidder_basis=False, named=self.named
+            example, example, bidder_basis=False, named=self.named, seats=self.seats
         )
         relevance = torch.tensor([1.0] * sum(map(len, shared)) + [0.5] * sum(map(len, particular)))
         features = len(relevance)
@@ -71,7 +73,7 @@ class Scorer(nn.Module):
     def features(self, allocation: Tensor, eligible: Tensor) -> Tensor:
         """[auctions, features]"""
         parts = allocation_statistics(
-            allocation, eligible, bidder_basis=self.bidder_basis, named=self.named
+            allocation, eligible, bidder_basis=self.bidder_basis, named=self.named, seats=self.seats
         )
         return torch.cat([*parts[0], *parts[1]]).log().T
 
@@ -101,6 +103,9 @@ class Scorer(nn.Module):
         """The chance that a careful labeller calls the allocation fair."""
         chance = torch.sigmoid(self.logits(allocation, eligible).mean(1))
         return self.flip_rate + (1 - 2 * self.flip_rate) * chance
+
+    def for_crowds(self, winners: int) -> Miniature:
+        return Miniature(self, max(self.seats, winners + 1))
 
     def margin(self, allocation: Tensor, eligible: Tensor) -> Tensor:
         # A sharp scorer is sure right up to its pass mark, which finite labels place only so

@@ -22,6 +22,8 @@ from pn_core.bundles.models import Models
 from pn_core.formats.slots.bundle import SlotsBundle
 from pn_core.formats.slots.manifest import SlotsAudit, SlotsManifest
 from pn_trainer.pipeline import slots_run
+from pn_trainer.pipeline.checkpoint import inputs_key
+from pn_trainer.pipeline.compute import share_cores
 from pn_trainer.pipeline.devices import choose_device
 from pn_trainer.pipeline.recipes import preference_source
 from pn_trainer.pipeline.workshop import Workshop
@@ -61,7 +63,7 @@ class Lab:
         """Train the specs that have no result yet. Give the results by title, and any errors."""
         (self.output / "results").mkdir(parents=True, exist_ok=True)
         digests = {title: _labels_digest(spec, self.labels_url) for title, spec in specs.items()}
-        keys = {title: slots_run.inputs_key(spec, digests[title]) for title, spec in specs.items()}
+        keys = {title: inputs_key(spec, digests[title]) for title, spec in specs.items()}
         errors = []
         with self._alone(), progress_bars() as bars:
             saved = self.results()
@@ -149,7 +151,7 @@ def _labels_digest(spec: SlotsSpec, labels_url: str) -> str:
 
 def _start_local_worker(jobs: int) -> None:
     end_with_parent()
-    slots_run.share_cores(jobs)
+    share_cores(jobs)
 
 
 @dataclass(frozen=True)

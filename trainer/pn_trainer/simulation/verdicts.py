@@ -3,11 +3,16 @@
 A rule gives answers and reports a PCA. Only `explicit = true` trains on one.
 """
 
+import math
+from functools import cache
+from typing import Self
+
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
 
 from pn_core.formats.slots.settings import SlotsAuction
+from pn_core.records import MAX_BIDDERS
 from pn_trainer.simulation.rules import definition
 from pn_trainer.specs.common import PreferenceSpec
 
@@ -25,6 +30,22 @@ def reference_allocations(
     return shares[:, :-1, :-1].contiguous()
 
 
+@cache
+def _reference_marks(name: str, auction: SlotsAuction, bidders: int) -> tuple[float, float]:
+    """A rule's threshold for this many bidders, and the deviation of the reference scores."""
+    rule, size = definition(name), bidders * len(auction.slots) ** 2
+    # The scores of large crowds lie close together, so that fewer of them will do.
+    count = min(100_000, 2**20 // size + 500) if bidders <= auction.seats else 2**18 // size + 64
+    generator, at_once = torch.Generator().manual_seed(0), max(1, 2**22 // size)
+    parts = (
+        reference_allocations(bidders, auction, min(at_once, count - start), generator)
+        for start in range(0, count, at_once)
+    )
+    scores = torch.cat([rule.score(part, torch.ones_like(part)) for part in parts])
+    unit = auction.seats if rule.per_seat else 1
+    return rule.threshold(scores) / unit, float(scores.std()) / unit
+
+
 class Rule(nn.Module):
     """One rule, with a threshold for each number of bidders that may have a valid bid."""
 
@@ -36,25 +57,23 @@ class Rule(nn.Module):
     ) -> None:
         super().__init__()
         self._definition, self._band = definition(name), band
-        thresholds, deviations = [], []
-        for bidders in range(1, auction.seats + 1):
-            count = min(100_000, 2**20 // (bidders * len(auction.slots) ** 2) + 500)
-            generator = torch.Generator().manual_seed(0)
-            reference = reference_allocations(bidders, auction, count, generator)
-            empty_seats = (0, 0, 0, auction.seats - bidders)
-            seated = (pad(each, empty_seats) for each in (reference, torch.ones_like(reference)))
-            scores = self._definition.score(*seated)
-            thresholds.append(self._definition.threshold(scores, auction.seats))
-            deviations.append(float(scores.std()))
-        self.register_buffer("thresholds", torch.tensor(thresholds[:1] + thresholds))
-        # With one slot or one bidder, a rule may score all allocations alike.
-        self.register_buffer(
-            "deviations", torch.tensor(deviations[:1] + deviations).clamp(min=1e-3)
+        self._unit = auction.seats if self._definition.per_seat else 1
+        measured = list(range(1, auction.seats + 1))
+        # Beyond the seats, thresholds change smoothly and are interpolated.
+        while auction.bidder_ids is None and measured[-1] < MAX_BIDDERS:
+            measured.append(min(math.ceil(1.4 * measured[-1]), MAX_BIDDERS))
+        marks = np.array([_reference_marks(name, auction, bidders) for bidders in measured])
+        thresholds, deviations = (
+            torch.tensor(np.interp(range(measured[-1] + 1), measured, each), dtype=torch.float32)
+            for each in marks.T
         )
+        self.register_buffer("thresholds", thresholds)
+        # With one slot or one bidder, a rule may score all allocations alike.
+        self.register_buffer("deviations", deviations.clamp(min=1e-3))
 
     def lead(self, allocation: Tensor, eligible: Tensor) -> Tensor:
         """How far an allocation passes, in the rule's own unit."""
-        score = self._definition.score(allocation, eligible)
+        score = self._definition.score(allocation, eligible) / self._unit
         if self._band is not None:
             return torch.minimum(score - self._band[0], self._band[1] - score)
         threshold = self.thresholds.to(score)[eligible.amax(2).sum(1).long()]
@@ -91,6 +110,9 @@ class Rules(nn.Module):
         """[auctions]: the share of labellers whose rule it passes."""
         passes = self.slacks(allocation, eligible) >= 0
         return passes.to(allocation) @ self.weights.to(allocation)
+
+    def for_crowds(self, winners: int) -> Self:
+        return self
 
     def margin(self, allocation: Tensor, eligible: Tensor) -> Tensor:
         slack = self.slacks(allocation, eligible).amin(1)

@@ -1,61 +1,89 @@
 """Auctions from a bid log or from the server's auction log."""
 
-import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from pn_common.errors import InvalidInputError
-from pn_core.arrays import NO_BID
-from pn_core.auction_log import files as auction_log
+from pn_core.arrays import NO_BID, Ints
 from pn_core.formats.slots.manifest import Conditions
 from pn_trainer.specs.slots import SlotsSpec
-from pn_trainer.traffic.bid_log import read_bid_log
-from pn_trainer.traffic.market import TOP_QUANTILE, Auctions, Market, SimulatedMarket
+from pn_trainer.traffic.log_reading import MAX_ROWS, read_log
+from pn_trainer.traffic.log_table import BidLog
+from pn_trainer.traffic.market import (
+    TOP_QUANTILE,
+    Auctions,
+    Market,
+    Part,
+    SimulatedMarket,
+    crowd_sizes,
+)
+from pn_trainer.traffic.outliers import cap_outliers
+from pn_trainer.traffic.ragged import RaggedAuctions
 
 MIN_AUCTIONS = 20
-_HELD_OUT_SHARE = 0.2
+_AUDIT_SHARE, _TUNING_SHARE = 0.2, 0.15
+_MOST_PRICES = 2**25
+"""In memory, where each bidder of an auction has a place for every slot."""
+
+
+class _Split(NamedTuple):
+    training: RaggedAuctions
+    tuning: RaggedAuctions
+    audit: RaggedAuctions
+
+    def having(self, wanted: Callable[[Tensor], Tensor]) -> "_Split | None":
+        """The auctions with a wanted number of bidders, unless some part has too few of them."""
+        parts = _Split(*(part.where(wanted(part.counts)) for part in self))
+        enough = (
+            len(some) >= max(2, min(len(part) / 10, 200))
+            for some, part in zip(parts, self, strict=True)
+        )
+        return parts if all(enough) else None
+
+
+class _Log(NamedTuple):
+    """Money is in trained ranges."""
+
+    split: _Split
+    known: RaggedAuctions
+    conditions: Conditions
+    notes: tuple[str, ...]
 
 
 def open_market(spec: SlotsSpec, device: torch.device) -> Market:
-    return LoggedMarket(spec, device) if spec.values.log else SimulatedMarket(spec, device)
+    if spec.values.log is None:
+        return SimulatedMarket(spec, device)
+    return LoggedMarket(spec, _read(spec, device), device)
 
 
 class LoggedMarket(Market):
-    """Takes logged bids as values. A fifth of the auctions is kept for the audit."""
+    """Takes logged bids as values.
 
-    def __init__(self, spec: SlotsSpec, device: torch.device) -> None:
-        rows, counts, floors, lots = _read(spec)
-        lots, order = lots.sort(stable=True)
-        held = int((lots < _HELD_OUT_SHARE).sum().clamp(2, len(order) // 2))
-        owner = torch.arange(len(counts)).repeat_interleave(counts)
-        seen = torch.isin(owner, order[held:])
-        valid = (rows >= floors[owner]) & seen.unsqueeze(1)
-        if not rows[valid].any():
-            raise InvalidInputError(f"{spec.values.log} has no bid above 0 that reaches its floor")
-        bidding = valid.any(1)
-        bidders = torch.bincount(owner[bidding], minlength=len(counts))[order[held:]]
-        top = np.quantile(rows[valid & (rows > 0)].numpy(), TOP_QUANTILE, method="higher")
-        conditions = Conditions(
-            low_micros=(int(rows[valid].min()),) * spec.auction.seats,
-            high_micros=(int(top),) * spec.auction.seats,
-            max_floor_micros=int(floors[order[held:]].max()),
-            empty_seats=bool(bidders.min() < spec.auction.seats),
-            missing_bids=not valid[bidding].all(),
-        )
-        # The last row is an absent bidder, which pads auctions to one width.
-        rows = torch.cat([(rows / top).where(rows >= 0, NO_BID), torch.full_like(rows[:1], NO_BID)])
-        self._rows, self._floors = rows.to(device), (floors / top).to(device)
-        self._counts, self._starts = counts.to(device), (counts.cumsum(0) - counts).to(device)
-        self._width = max(spec.auction.seats, int(counts.max()))
-        self._held_out, self._training = order[:held].to(device), order[held:].to(device)
-        super().__init__(spec, conditions, device)
+    Each design trains on the auctions that it will serve. Where the log has few of those, larger
+    auctions are thinned to the seats, or smaller ones are merged into crowds.
+    """
+
+    def __init__(
+        self, spec: SlotsSpec, log: _Log, device: torch.device, *, crowded: bool = False
+    ) -> None:
+        self._log, self.notes, self.bidders_alike = log, log.notes, False
+        rows = seats = spec.auction.seats
+        if crowded:
+            sizes, real = crowd_sizes(spec.auction), log.split.having(lambda count: count > seats)
+            self._own = self._whole = real or _Split(*(part.merged(sizes) for part in log.split))
+            rows = min(int(self._own.training.counts.max()), sizes[1])
+        else:
+            self._whole = log.split
+            self._own = log.split.having(lambda count: (count > 0) & (count <= seats)) or log.split
+        super().__init__(spec, log.conditions, device, rows)
 
     def sample(self, count: int) -> Auctions:
-        picks = torch.randint(len(self._training), (count,), device=self.device)
-        values, floors = (each.float() for each in self._gather(self._training[picks]))
+        picks = torch.randint(len(self._own.training), (count,), device=self.device)
+        values, floors = self._gather(self._own.training, picks)
         # Jitter, so that a mechanism cannot learn a short log by heart.
         level = torch.empty_like(floors[:, :1]).log_normal_(0, 0.04)
         own = torch.empty_like(values).log_normal_(0, 0.04)
@@ -64,55 +92,83 @@ class LoggedMarket(Market):
         return Auctions(moved.where(values >= 0, NO_BID), floors * level)
 
     def tuning(self, count: int) -> Auctions:
-        return Auctions(*(each.float() for each in self._gather(self._training[:count])))
+        picks = torch.arange(min(count, len(self._own.tuning)), device=self.device)
+        return self._gather(self._own.tuning, picks)
 
-    def held_out(self, count: int, at_once: int) -> Iterator[Auctions]:
-        return map(self._gather, torch.split(self._held_out[:count], at_once))
+    def whole(self, part: Part, count: int) -> Iterator[Auctions]:
+        # The baselines of crowds are those of the whole log, so their reserves are tuned on it.
+        auctions: RaggedAuctions = (
+            self._log.known if part == "known" else getattr(self._whole, part)
+        )
+        return (self._seated(*batch) for batch in auctions.batches(count, self.auction.seats))
 
-    def _gather(self, auctions: Tensor) -> Auctions:
-        places = torch.arange(self._width, device=self.device)
-        rows = self._starts[auctions].unsqueeze(1) + places
-        rows = rows.where(places < self._counts[auctions].unsqueeze(1), -1)
-        return self._seated(self._rows[rows], self._floors[auctions])
+    def _crowded(self) -> Market:
+        return LoggedMarket(self.spec, self._log, self.device, crowded=True)
+
+    def _gather(self, auctions: RaggedAuctions, picks: Tensor) -> Auctions:
+        return Auctions(*(each.float() for each in self._seated(*auctions.table(picks, self.rows))))
 
 
-def _read(spec: SlotsSpec) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """All bidders' rows of bids in micros; then for each auction its rows, floors and a number.
-
-    That number, from 0 to 1, follows from the bids, so an auction stays held out as a log grows.
-    """
-    path, slots, named = spec.values.log, spec.auction.slots, spec.auction.bidder_ids
+def _read(spec: SlotsSpec, device: torch.device) -> _Log:
+    path, auction = spec.values.log, spec.auction
     assert path is not None
-    logged = (
-        auction_log.read_bids(path, spec.name)
-        if auction_log.is_auction_log(path)
-        else read_bid_log(path, spec.values.columns, slots)
+    log = read_log(
+        path,
+        spec.values.columns,
+        mechanism=spec.name,
+        currency=auction.currency,
+        slots=auction.slots,
+        max_rows=min(MAX_ROWS, _MOST_PRICES // len(auction.slots)),
     )
-    rows, counts, floors, lots = [], [], [], []
-    unseen = set(named or ())
-    for bids, auction_floors in logged:
-        bidders = list(bids.values())
-        if named:
-            # A file may spell an id in another case. Other bidders have no seat, as when served.
-            by_id = {bidder.casefold(): prices for bidder, prices in bids.items()}
-            bidders = [by_id.get(bidder.casefold(), {}) for bidder in named]
-            unseen -= {bidder for bidder, prices in zip(named, bidders, strict=True) if prices}
-        table = [[float(prices.get(slot, NO_BID)) for slot in slots] for prices in bidders]
-        rows += table
-        lots.append(zlib.crc32(repr(sorted(table)).encode(), spec.seed) / 2**32)
-        counts.append(len(bidders))
-        floors.append([float(auction_floors.get(slot, 0)) for slot in slots])
-    if len(counts) < MIN_AUCTIONS:
+    if log.auctions < MIN_AUCTIONS:
         raise InvalidInputError(
-            f"{path} has {len(counts)} auctions; training and its audit need {MIN_AUCTIONS} or more"
+            f"{path} has {log.auctions} auctions; training needs {MIN_AUCTIONS} or more"
         )
-    if unseen:
+    log, outliers = cap_outliers(log, auction.slots)
+    everything = RaggedAuctions.of(log, _seats_of_bidders(log, spec))
+    # An auction's part follows from its id, so that it stays there as the log grows.
+    audit, tuning = np.sort(log.key / 2**64).searchsorted(
+        [_AUDIT_SHARE, _AUDIT_SHARE + _TUNING_SHARE]
+    )
+    audit = int(np.clip(audit, 2, log.auctions // 3))
+    tuning = int(np.clip(tuning, audit + 2, 2 * log.auctions // 3))
+    notes, count = (*log.notes, *outliers), log.auctions
+    del log
+    ends = [(tuning, count), (audit, tuning), (0, audit)]
+    if not all(everything.between(*each).rows.gt(0).any() for each in ends):
+        raise InvalidInputError(f"{path} has next to no bid above 0 that reaches its floor")
+    conditions = _conditions(everything.between(audit, count), auction.seats)
+    for money in (everything.rows, everything.floors):
+        money.div_(conditions.high_micros[0]).masked_fill_(money < 0, NO_BID)
+    everything = everything.to(device)
+    split = _Split(*(everything.between(*each) for each in ends))
+    return _Log(split, everything.between(audit, count), conditions, notes)
+
+
+def _seats_of_bidders(log: BidLog, spec: SlotsSpec) -> Ints | None:
+    """A file may spell an id in another case. Other bidders have no seat, as when served."""
+    named = spec.auction.bidder_ids
+    if named is None:
+        return None
+    seat_of = {bidder.casefold(): seat for seat, bidder in enumerate(named)}
+    seats = np.array([seat_of.get(name.casefold(), -1) for name in log.bidder.names], np.int32)
+    if unseen := sorted(bidder for seat, bidder in enumerate(named) if seat not in seats):
         raise InvalidInputError(
-            f"{path} has no bid from {', '.join(sorted(unseen))}; check the ids in auction.bidders"
+            f"{spec.values.log} has no bid from {', '.join(unseen)}; check the ids in "
+            "auction.bidders"
         )
-    return (
-        torch.tensor(rows, dtype=torch.float64).view(-1, len(slots)),
-        torch.tensor(counts),
-        torch.tensor(floors, dtype=torch.float64),
-        torch.tensor(lots),
+    return seats
+
+
+def _conditions(known: RaggedAuctions, seats: int) -> Conditions:
+    valid = known.rows >= known.floors.repeat_interleave(known.counts, 0)
+    prices = known.rows.numpy()[valid.numpy()]
+    positive = prices[prices > 0]
+    top = np.quantile(positive, TOP_QUANTILE, method="higher") if len(positive) else 1
+    return Conditions(
+        low_micros=(int(prices.min()),) * seats,
+        high_micros=(max(1, int(top)),) * seats,
+        max_floor_micros=int(known.floors.max()),
+        empty_seats=bool(known.counts.min() < seats),
+        missing_bids=not valid.all(),
     )

@@ -10,6 +10,8 @@ from pn_core.formats.slots.outcome import infer
 
 _CELLS_PER_CALL = 8192
 """Keeps a graph's intermediate tensors in the CPU's cache, and each call short."""
+_MOST_CELLS = 2**19
+"""Bounds the memory that one bidder's reports take in a large crowd."""
 
 
 class Deviations:
@@ -54,6 +56,10 @@ class Deviations:
     ) -> Floats:
         """Run one auction for each report: the worth of the shares, less what `run` charges."""
         bidders, count, slots = reports.shape
+        at_once = max(1, _MOST_CELLS // self._profiles[0].size)
+        if count > at_once:
+            parts = (reports[:, start : start + at_once] for start in range(0, count, at_once))
+            return np.hstack([self._utilities(run, part, worth) for part in parts])
         worth = (worth * self.design.slot_weights).astype(reports.dtype)
         utilities = np.empty((bidders, count), reports.dtype)
         step = max(1, _CELLS_PER_CALL // (count * self._profiles[0].size))

@@ -39,6 +39,11 @@ class SlotsAudit(Audit):
     rule_pca: Estimate | None
     """The same by the simulated labellers' own rule: reported, never a gate."""
     regret: RegretAudit
+    simple_auction_pca: Estimate | None = None
+    """The share of the tuned simple auction's allocations that the scorer passes."""
+    fairness_cost: Estimate | None = None
+    """With a preference: how much more the best simple auction, which ignores it, earns on the
+    same auctions, or 0. A design trained for revenue alone might earn a few percent more still."""
     crowded: "SlotsAudit | None" = None
     """A further audit, of auctions with more bidders than seats."""
 

@@ -58,7 +58,7 @@ class NetworkLearner(Learner):
     def weights(self) -> dict[str, Tensor]:
         return self.network.state_dict(prefix="network.")
 
-    def describe(self) -> list[str]:
+    def explanation(self) -> list[str]:
         return [
             "A neural network turns the bids and floors into shares, and into the fraction of its "
             "bid above the floor that each winner pays. It is trained to keep regret small, not 0."

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from pn_trainer.families.truthful.plans import Plans
-from pn_trainer.traffic.market import Market
+from pn_trainer.families.truthful.plans import CommonShare, Plans
+from pn_trainer.traffic.market import JUST_UNDER, Market
 
 _TINY_SHARE = 1e-3
 _SHARE_STEPS = 2.0**20
@@ -20,36 +20,82 @@ class Shape:
     lots: Tensor
     """[plans, lots, slots]"""
     reserves: Tensor
-    """[seats, plans, lots]"""
+    """[seats, plans, lots], or one row for any number of bidders."""
     boosts: Tensor
     """[plans]"""
     fixed: Tensor | None = None
     """[plans, seats, slots]"""
     matched: int = 1
     fixed_by_slot: bool = False
+    common: Tensor | None = None
+    """[slots]: the part that all bidders share evenly. Only for a single plan."""
+    alike: bool = True
+    """Whether it treats all bidders alike, and must go on doing so."""
+    tariffs: Tensor | None = None
+    """[seats, plans]: where the plans are all the ways for bidders to pick a tariff, each pick."""
+
+    @property
+    def winners(self) -> int:
+        """The most bidders that can win a lot in one auction."""
+        return self.lots.shape[1]
+
+
+def _stand_ins(shape: Shape) -> tuple[Tensor, Tensor]:
+    """For each plan [plans] and each reserve [seats, plans], the one whose parameters it uses.
+
+    Those that differ only in which bidder is which use the same ones, so they stay equal.
+    """
+    seats, count = shape.reserves.shape[:2]
+    plans, own = torch.arange(count), torch.arange(seats).unsqueeze(1)
+    if not shape.alike:
+        return plans, own * count + plans
+    if shape.tariffs is None:
+        return plans, plans.expand(seats, -1)
+    picked = shape.tariffs.sort(0).values
+    plans = (picked.unsqueeze(1) == picked.unsqueeze(2)).all(0).int().argmax(1)
+    seat = (shape.tariffs[:, plans].unsqueeze(1) == shape.tariffs).int().argmax(0)
+    return plans, seat * count + plans
 
 
 class Design(nn.Module):
     """Each plan splits each slot among its lots, its fixed shares and "unsold" by a softmax."""
 
     support: Tensor
+    plan_of: Tensor
+    reserve_of: Tensor
+    part_of: Tensor
 
     def __init__(self, shape: Shape, market: Market) -> None:
         super().__init__()
         self.shape, self.market = shape, market
-        parts = shape.lots if shape.fixed is None else torch.cat([shape.lots, shape.fixed], 1)
+        common = None if shape.common is None else shape.common.view(1, 1, -1)
+        parts = torch.cat(
+            [each for each in (shape.lots, shape.fixed, common) if each is not None], 1
+        )
         parts = torch.cat([parts, (1 - parts.sum(1, keepdim=True)).clamp(min=_TINY_SHARE / 2)], 1)
         self.register_buffer("support", parts > 0, persistent=False)
+        part_of = torch.arange(parts.shape[1])
+        if shape.alike and shape.fixed is not None:
+            part_of[shape.winners : -1] = shape.winners
+        plan_of, reserve_of = _stand_ins(shape)
+        self.register_buffer("part_of", part_of, persistent=False)
+        self.register_buffer("plan_of", plan_of, persistent=False)
+        self.register_buffer("reserve_of", reserve_of.flatten(), persistent=False)
         self.share_logits = nn.Parameter(parts.clamp(min=1e-9).log())
         self.reserves = nn.Parameter(shape.reserves.clone())
         self.boosts = nn.Parameter(shape.boosts.clone())
         self.floor_boosts = nn.Parameter(torch.zeros_like(shape.boosts))
-        self.log_weights = nn.Parameter(torch.zeros(market.auction.seats))
+        self.log_weights = nn.Parameter(torch.zeros(len(shape.reserves)))
+
+    @property
+    def offers(self) -> int:
+        """Bidders times plans times lots, which is what an auction costs."""
+        return self.market.rows * self.shape.lots.shape[:2].numel()
 
     @property
     def passes(self) -> int:
         """About how many times choosing the winners goes over all offers."""
-        return max(1, self.shape.matched * min(len(self.reserves), self.shape.matched) // 3)
+        return max(1, self.shape.matched * min(self.market.rows, self.shape.matched) // 3)
 
     def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
         """Adam's groups, each with a learning rate in its own unit."""
@@ -72,28 +118,53 @@ class Design(nn.Module):
         def read(tensor: Tensor) -> Tensor:
             return tensor.detach().cpu().double() if exact else tensor
 
-        soft = read(self.share_logits.masked_fill(~self.support, -torch.inf)).softmax(1)
+        def of_plans(parameter: Tensor) -> Tensor:
+            return read(parameter.index_select(0, self.plan_of))
+
+        shape, auction = self.shape, self.market.auction
+        logits = self.share_logits.masked_fill(~self.support, -torch.inf)
+        parts = self._feasible(of_plans(logits.index_select(1, self.part_of)).softmax(1))
+        slot_weights = read(self.market.slot_weights)
+        if exact:
+            parts = (parts * _SHARE_STEPS + 1e-6).floor() / _SHARE_STEPS
+            slot_weights = slot_weights.new_tensor(auction.slot_weights)
+        common = None
+        if shape.common is not None:
+            # The bottom of the trained range is a price that every usual bidder accepts.
+            price = self.market.conditions.low_micros[0] / self.market.scale_micros * JUST_UNDER
+            common = CommonShare(parts[0, -1], price * slot_weights, self._fewest_sharing)
+            parts = parts[:, :-1]
+        lots, offered = parts[:, : shape.winners], parts.sum(1)
+        reserves = self.reserves.flatten(0, 1).index_select(0, self.reserve_of)
+        log_weights = self.log_weights * (not shape.alike)
+        return Plans(
+            lots=lots,
+            reserves=read(reserves.view_as(self.reserves)).clamp(min=0) * (lots @ slot_weights),
+            fixed=None if shape.fixed is None else parts[:, shape.winners :].transpose(0, 1),
+            boosts=of_plans(self.boosts) * (offered @ slot_weights),
+            floor_boosts=offered * of_plans(self.floor_boosts).unsqueeze(1),
+            weights=read(log_weights - log_weights.mean()).exp(),
+            slot_weights=slot_weights,
+            matched=shape.matched,
+            fixed_by_slot=shape.fixed_by_slot,
+            common=common,
+        )
+
+    @property
+    def _fewest_sharing(self) -> int:
+        return self.market.auction.seats + 1 if self.market.auction.demand == "unit" else 1
+
+    def _feasible(self, soft: Tensor) -> Tensor:
+        """[plans, parts, slots] without the unsold part, and within one slot for a unit bidder."""
         rounded = soft * (soft >= _TINY_SHARE)
         # Tiny shares are exactly 0, yet keep a gradient by which they can return.
         parts = (soft + (rounded / rounded.sum(1, keepdim=True) - soft).detach())[:, :-1]
-        if self.market.auction.demand == "unit":
-            parts = parts / parts.sum(2, keepdim=True).clamp(min=1)
-        if exact:
-            parts = (parts * _SHARE_STEPS + 1e-6).floor() / _SHARE_STEPS
-        count = self.shape.lots.shape[1]
-        lots, offered = parts[:, :count], parts.sum(1)
-        slot_weights = read(self.market.slot_weights)
-        if exact:
-            slot_weights = slot_weights.new_tensor(self.market.auction.slot_weights)
-        reserves = read(self.reserves).clamp(min=0) * (lots @ slot_weights)
-        return Plans(
-            lots=lots,
-            reserves=reserves,
-            fixed=None if self.shape.fixed is None else parts[:, count:].transpose(0, 1),
-            boosts=read(self.boosts) * (offered @ slot_weights),
-            floor_boosts=offered * read(self.floor_boosts).unsqueeze(1),
-            weights=read(self.log_weights - self.log_weights.mean()).exp(),
-            slot_weights=slot_weights,
-            matched=self.shape.matched,
-            fixed_by_slot=self.shape.fixed_by_slot,
-        )
+        if self.market.auction.demand != "unit":
+            return parts
+        if self.shape.common is None:
+            return parts / parts.sum(2, keepdim=True).clamp(min=1)
+        # A lot's winner has its part of the common share too.
+        lots, common = parts[:, :-1], parts[:, -1:]
+        most = lots.sum(2, keepdim=True).amax(1, keepdim=True)
+        most = most + common.sum(2, keepdim=True) / self._fewest_sharing
+        return parts / most.clamp(min=1)

@@ -7,7 +7,7 @@ Bellman-Ford. Gains and matchings have the shape [seats, plans, lots, auctions].
 import torch
 from torch import Tensor
 
-from pn_trainer.tensors import indicator, leader
+from pn_trainer.tensors import at_most, indicator, leader
 
 
 def _cost_of_leaving(gains: Tensor, matching: Tensor, fallback: Tensor) -> Tensor:
@@ -17,6 +17,18 @@ def _cost_of_leaving(gains: Tensor, matching: Tensor, fallback: Tensor) -> Tenso
 
 def best_matching(gains: Tensor) -> Tensor:
     """Zeros and ones: each lot goes to at most one bidder, and each bidder has at most one."""
+    bidders, lots = gains.shape[0], gains.shape[2]
+    if isinstance(bidders, int) and bidders <= 2 * lots**2:
+        return _hungarian(gains)
+    # A lot's winner is among its best `lots` bidders, since the other lots cannot take them all.
+    best = gains.topk(torch.sym_min(bidders, lots), 0).indices.transpose(1, 2).flatten(0, 1)
+    listed = torch.zeros_like(gains[:, :, 0]).scatter(0, best, 1)
+    shortlist = listed.topk(torch.sym_min(bidders, lots**2), 0).indices
+    rows = shortlist.unsqueeze(2).expand(-1, -1, lots, -1)
+    return torch.zeros_like(gains).scatter(0, rows, _hungarian(gains.gather(0, rows)))
+
+
+def _hungarian(gains: Tensor) -> Tensor:
     seats, lots = gains.shape[0], gains.shape[2]
     # Rounding errors would look like augmenting cycles. This drops the bits that cause them.
     gains = (gains + 16) - 16
@@ -25,7 +37,7 @@ def best_matching(gains: Tensor) -> Tensor:
     for newest in range(1, lots):
         known = gains[:, :, : newest + 1]
         matching = torch.cat([matching, 0 * matching[:, :, :1]], 2)
-        longest_path = min(newest + 1, seats)
+        longest_path = at_most(seats, newest + 1)
 
         wants, fallback = 0 * matching, 0 * matching[0]
         for _ in range(longest_path):
@@ -47,6 +59,6 @@ def best_matching(gains: Tensor) -> Tensor:
 def contributions(gains: Tensor, matching: Tensor) -> Tensor:
     """[seats, plans, auctions]: how far the best matching's total falls without each bidder."""
     fallback = 0 * matching[0]
-    for _ in range(min(gains.shape[0] - 1, gains.shape[2])):
+    for _ in range(at_most(gains.shape[0] - 1, gains.shape[2])):
         fallback = (gains - _cost_of_leaving(gains, matching, fallback)).amax(0).relu()
     return _cost_of_leaving(gains, matching, fallback).squeeze(2)

@@ -43,6 +43,10 @@ def objective(
     more, less = choices = [plans.choose(side) for side in sides]
     welfare = (more.best - less.best) / (2 * tilt)
     revenue = (welfare - plans.utilities(offers, choice).sum(0)).mean()
+    shared = torch.zeros_like(values)
+    if plans.common is not None:
+        shared, charged = plans.common.split(bids)
+        revenue = revenue + (charged + (shared * bids.floors).sum(1)).sum(0).mean()
     regret = _under_floor_regret(plans, auctions, market, choice.best).mean()
     if preference is None:
         return Objective(revenue, regret.new_zeros(()), regret.new_zeros(()), regret)
@@ -52,12 +56,15 @@ def objective(
         change, rows = ((above - below) * values).sum((0, 1)).topk(_JUMPS)
     allocation, eligible = plans.allocation(bids, offers, choice), 1 - bids.missing
     judged = torch.cat([allocation[..., :_JUDGED], above[..., rows], below[..., rows]], 2)
-    eligible = torch.cat([eligible[..., :_JUDGED], *[eligible[..., rows]] * 2], 2)
-    margins = preference.margin(auctions_first(judged), auctions_first(eligible))
+    shared, eligible = (
+        torch.cat([each[..., :_JUDGED], *[each[..., rows]] * 2], 2) for each in (shared, eligible)
+    )
+    margins = preference.margin(auctions_first(judged + shared), auctions_first(eligible))
     failing, fails_above, fails_below = torch.split(
         doubtful(margins).float(), [_JUDGED, _JUMPS, _JUMPS]
     )
-    # Where the choice changes, failing jumps together with welfare, and borrows its gradient.
+    # Failing has no gradient, but it changes in the auctions where the choice does, as welfare
+    # does. So its change for each unit of welfare, times welfare's gradient, estimates one.
     jumps = (fails_above - fails_below) / change.clamp(min=0.1 * market.spread)
     unfairness = shortfall(margins[:_JUDGED]).mean() + (jumps * welfare[rows]).sum() / len(welfare)
     return Objective(revenue, unfairness, failing.mean(), regret)
@@ -87,7 +94,7 @@ def _under_floor_regret(
     """
     if not market.conditions.max_floor_micros:
         return torch.zeros_like(auctions.floors[:, 0])
-    seats = torch.arange(market.auction.seats, device=market.device)
+    seats = torch.arange(market.rows, device=market.device)
     seat = torch.arange(len(auctions.floors), device=market.device) % len(seats)
     values, bids = auctions_last(auctions.values), plans.read(*auctions)
     let_in = (seats.view(-1, 1, 1) == seat) & (values >= 0)
@@ -95,7 +102,7 @@ def _under_floor_regret(
     relaxed = Bids(surplus.where(let_in, bids.surplus), bids.missing * ~let_in, bids.floors)
     best = plans.choose(plans.offers(bids)).best if best is None else best
     gain = plans.choose(plans.offers(relaxed)).best - best
-    return len(seats) * gain.relu() / plans.weights[seat]
+    return len(seats) * gain.relu() / plans.weights.expand(len(seats))[seat]
 
 
 class Trial(NamedTuple):
@@ -109,7 +116,9 @@ class Trial(NamedTuple):
 @torch.no_grad()
 def trial(plans: Plans, auctions: Auctions, market: Market, preference: Preference | None) -> Trial:
     results = []
-    for part in auctions.split(min(2048, max(64, 2**18 // plans.reserves.numel()))):
+    for part in auctions.split(
+        min(2048, max(64, 2**18 // (market.rows * plans.lots.shape[:2].numel())))
+    ):
         allocation, premiums = plans(*part)
         failures = torch.zeros_like(premiums[:, 0])
         if preference is not None:

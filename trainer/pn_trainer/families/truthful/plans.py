@@ -54,9 +54,33 @@ class Choice(NamedTuple):
     """[auctions]: W. The empty plan's total is 0."""
 
 
+class CommonShare(NamedTuple):
+    """A part of each slot, split evenly at a posted price among all who bid that much for it.
+
+    No bid changes that price or the bidder's own share, so adding this keeps a mechanism truthful.
+    """
+
+    shares: Tensor
+    """[slots]"""
+    prices: Tensor
+    """[slots], weighted by supply."""
+    fewest: int
+    """It is split into at least this many parts, which bounds what one bidder can get."""
+
+    def split(self, bids: Bids) -> tuple[Tensor, Tensor]:
+        """The allocation [seats, slots, auctions] and the premiums [seats, auctions]."""
+        premiums = (self.prices.unsqueeze(1) - bids.floors).relu()
+        takers = indicator(bids.surplus >= premiums, premiums) * (1 - bids.missing)
+        allocation = takers * (self.shares.unsqueeze(1) / takers.sum(0).clamp(min=self.fewest))
+        return allocation, (allocation * premiums).sum(1)
+
+
 @dataclass(frozen=True)
 class Plans:
-    """A truthful mechanism. Money is in trained ranges."""
+    """A truthful mechanism. Money is in trained ranges.
+
+    With no fixed shares, and one row of reserves and weights, it takes any number of bidders.
+    """
 
     lots: Tensor
     """[plans, lots, slots] shares."""
@@ -75,6 +99,7 @@ class Plans:
     """The lots come in runs of this many, and no bidder wins two of one run."""
     fixed_by_slot: bool
     """Whether a bidder takes its fixed share of each slot it bids on, or all of them or none."""
+    common: CommonShare | None = None
 
     def __call__(self, bids: Tensor, floors: Tensor) -> tuple[Tensor, Tensor]:
         """The allocation [auctions, seats, slots] and the premiums over the floors."""
@@ -83,6 +108,9 @@ class Plans:
         choice = self.choose(offers)
         allocation = self.allocation(seen, offers, choice)
         premiums = (allocation * seen.surplus).sum(1) - self.utilities(offers, choice)
+        if self.common is not None:
+            shared, charged = self.common.split(seen)
+            allocation, premiums = allocation + shared, premiums + charged
         return auctions_first(allocation), premiums.T
 
     def read(self, bids: Tensor, floors: Tensor) -> Bids:
@@ -119,7 +147,7 @@ class Plans:
         return Choice(winners, won, totals, totals.amax(0).relu())
 
     def allocation(self, bids: Bids, offers: Offers, choice: Choice) -> Tensor:
-        """[seats, slots, auctions]"""
+        """[seats, slots, auctions], without the common share."""
         runs = leader(choice.totals, choice.best)
         allocation = self.lots.flatten(0, 1).T @ (choice.winners * runs.unsqueeze(1)).flatten(1, 2)
         if self.fixed is None or offers.fixed is None:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pn_trainer.evaluation.baselines import by_slot, tuned_reserves
+from pn_trainer.evaluation.baselines import tuned_reserves
 from pn_trainer.families.truthful.design import Design, Shape
 from pn_trainer.traffic.market import Market
 
@@ -21,16 +21,67 @@ _MAX_OFFERS = 4096
 
 
 def starting_shapes(market: Market, *, with_preference: bool) -> list[Shape]:
-    """From the simplest on. The first is the best simple auction."""
-    shapes = _unit_demand if market.auction.demand == "unit" else _additive
-    return [by_slot(market, tuned_reserves(market)), *shapes(market, with_preference)]
+    """From the simplest on, and those that treat bidders unequally last.
+
+    The first is the simple auction that the audit compares with, and has its reserves.
+    """
+    more = _unit_demand if market.auction.demand == "unit" else _additive
+    shapes = [by_slot(market), *more(market, with_preference)]
+    # A preference may single out a named bidder, however it bids.
+    if market.auction.bidder_ids and (with_preference or not market.bidders_alike):
+        return [dataclasses.replace(shape, alike=False) for shape in shapes]
+    return sorted(shapes, key=lambda shape: not shape.alike)
+
+
+def by_slot(market: Market, slots: Tensor | slice = slice(None)) -> Shape:
+    """Second price on each of these slots, or under unit demand VCG, with tuned reserves."""
+    lots = torch.eye(len(market.auction.slots))[slots]
+    reserves = torch.tensor(tuned_reserves(market)).float()[slots]
+    return Shape(
+        "each slot by itself",
+        lots.unsqueeze(0),
+        reserves=reserves.expand(_reserve_rows(market), 1, -1),
+        boosts=torch.zeros(1),
+        matched=len(lots) if market.auction.demand == "unit" else 1,
+    )
+
+
+def _reserve_rows(market: Market) -> int:
+    return 1 if market.is_crowded else market.rows
+
+
+def one_lot(market: Market) -> Shape:
+    return priced("all slots as one lot", torch.ones(1, 1, len(market.auction.slots)), market)
+
+
+def part_by_slot(market: Market) -> Shape:
+    slots = len(market.auction.slots)
+    lots = torch.cat([torch.full((1, slots), 0.9), 0.1 * torch.eye(slots)]).unsqueeze(0)
+    return priced("a part by slot, the rest as one lot", lots, market)
+
+
+def top_bidders(market: Market) -> Shape:
+    places = torch.linspace(1.3, 1, min(market.rows, 3)).view(1, -1, 1)
+    lots = (places / places.sum()).expand(-1, -1, len(market.auction.slots))
+    return priced("a lot for each of the top bidders", lots, market, matched=lots.shape[1])
+
+
+def top_bidders_by_slot(market: Market) -> Shape:
+    parts = torch.tensor([[0.55], [0.4]])[: market.rows]
+    lots = torch.kron(torch.eye(len(market.auction.slots)), parts).unsqueeze(0)
+    return priced("a part of each slot for its top bidders", lots, market, matched=len(parts))
+
+
+def even_lots(market: Market, winners: int) -> Shape:
+    slots = len(market.auction.slots)
+    return priced("even lots", torch.full((1, winners, slots), 1 / slots), market, matched=winners)
 
 
 def _additive(market: Market, with_preference: bool) -> Iterator[Shape]:
     seats, slots = market.auction.seats, len(market.auction.slots)
     whole = torch.ones(1, 1, slots)
     if slots > 1:
-        yield _priced("all slots as one lot", whole, market)
+        yield one_lot(market)
     # Entry fees earn the most without a preference, but suit few preferences: one form is enough.
     for tariffs in _TARIFFS[: 1 if with_preference else None]:
         if slots > 1 and len(tariffs) ** seats * seats * slots <= _MAX_OFFERS * 2 // len(tariffs):
@@ -38,29 +89,23 @@ def _additive(market: Market, with_preference: bool) -> Iterator[Shape]:
     if not with_preference:
         return
     if slots > 2:
-        lots = torch.cat([0.9 * whole, 0.1 * torch.eye(slots).unsqueeze(0)], 1)
-        yield _priced("a part by slot, the rest as one lot", lots, market)
+        yield part_by_slot(market)
     on_sale = _subsets(slots).float() if slots <= 4 else torch.ones(1, slots)
     yield _shared("a share for all, the rest by slot", on_sale.diag_embed(), market, by_slot=True)
     if slots > 1:
         yield _shared("a share for all, the rest as one lot", whole, market, by_slot=False)
     if seats > 1:
-        places = torch.linspace(1.3, 1, min(seats, 3)).view(1, -1, 1)
-        ranked = (places / places.sum()).expand(-1, -1, slots)
-        yield _priced("a lot for each of the top bidders", ranked, market, matched=ranked.shape[1])
+        yield top_bidders(market)
     yield _menu(market)
     if slots > 1:
-        parts = torch.tensor([[0.55], [0.4]])[:seats]
-        lots = torch.kron(torch.eye(slots), parts).unsqueeze(0)
-        yield _priced("a part of each slot for its top bidders", lots, market, matched=len(parts))
+        yield top_bidders_by_slot(market)
 
 
 def _unit_demand(market: Market, with_preference: bool) -> Iterator[Shape]:
     seats, slots = market.auction.seats, len(market.auction.slots)
     winners = min(seats, slots)
     if slots > 1 and (with_preference or seats <= 2):
-        even = torch.full((1, winners, slots), 1 / slots)
-        yield _priced("even lots", even, market, matched=winners)
+        yield even_lots(market, winners)
         plans = min(12, _MAX_OFFERS // (4 * seats * winners**2))
         if plans > 1:
             # Each plan offers lots that lean to a few slots of its own choosing.
@@ -68,11 +113,11 @@ def _unit_demand(market: Market, with_preference: bool) -> Iterator[Shape]:
             leaning = (favoured == torch.arange(winners).unsqueeze(1)).float()
             on_sale = leaning.amax(1, keepdim=True).expand_as(leaning)
             lots = torch.lerp(on_sale / winners, leaning, 0.4 if winners > 1 else 1.0)
-            lots[0] = even[0]
-            yield _priced("leaning lots", lots, market, matched=winners)
+            lots[0] = 1 / slots
+            yield priced("leaning lots", lots, market, matched=winners)
     if with_preference and slots < seats <= 16:
         lots = torch.full((1, seats, slots), 1 / seats)
-        shape = _priced("a lot for everybody", lots, market, matched=seats)
+        shape = priced("a lot for everybody", lots, market, matched=seats)
         yield dataclasses.replace(shape, reserves=0.95 * shape.reserves)
 
 
@@ -81,16 +126,16 @@ def _subsets(size: int) -> Tensor:
     return (torch.arange(2**size - 1, 0, -1).unsqueeze(1) >> torch.arange(size)) % 2 == 1
 
 
-def _priced(name: str, lots: Tensor, market: Market, **settings: Any) -> Shape:
+def priced(name: str, lots: Tensor, market: Market, **settings: Any) -> Shape:
     """A shape whose reserves are each seat's monopoly price for each lot."""
     values = market.sample(1000).values.cpu().clamp(max=1)
     weighted = (lots * market.slot_weights.cpu()).flatten(0, 1)
     worth = values.relu() @ (weighted / weighted.sum(1, keepdim=True).clamp(min=1e-9)).T
-    if market.auction.bidder_ids is None:
+    if market.auction.bidder_ids is None or market.bidders_alike:
         worth = worth.flatten(0, 1)[:4000].unsqueeze(1)
     prices = worth.sort(0, descending=True).values
     best = (prices * torch.arange(1, len(prices) + 1).view(-1, 1, 1)).argmax(0, keepdim=True)
-    reserves = prices.gather(0, best)[0].expand(market.auction.seats, -1)
+    reserves = prices.gather(0, best)[0].expand(_reserve_rows(market), -1)
     return Shape(
         name, lots, torch.unflatten(reserves, 1, lots.shape[:2]), torch.zeros(len(lots)), **settings
     )
@@ -103,8 +148,8 @@ def _entry_fees(tariffs: Tensor, market: Market) -> Shape:
     """
     seats, slots = market.auction.seats, len(market.auction.slots)
     parts = torch.cartesian_prod(*[tariffs] * seats).view(-1, seats).T
-    shape = _priced("entry fees", torch.eye(slots).expand(parts.shape[1], -1, -1), market)
-    shape = dataclasses.replace(shape, reserves=parts.unsqueeze(2) * shape.reserves)
+    shape = priced("entry fees", torch.eye(slots).expand(parts.shape[1], -1, -1), market)
+    shape = dataclasses.replace(shape, reserves=parts.unsqueeze(2) * shape.reserves, tariffs=parts)
     if seats > 3:
         fees = 1.2 * (1 - parts).relu().sum(0) * market.mean / seats
     else:
@@ -143,4 +188,5 @@ def _menu(market: Market) -> Shape:
         reserves=torch.zeros(seats, plans, 1),
         boosts=torch.full((plans,), -0.9 * market.mean),
         fixed=(1.5 * logits).softmax(1),
+        alike=False,
     )

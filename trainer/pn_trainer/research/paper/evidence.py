@@ -43,7 +43,7 @@ class SelfLabelling(PreferenceSource):
 
     def prepare(self, stage: int, learner: Learner, pool: Callable[[], Pool]) -> None:
         if stage == 0:
-            self._classifier = Classifier(learner.market.cells)
+            self._classifier = Classifier(self.spec.auction.seats, len(self.spec.auction.slots))
             self._allocations, self._fair = self._balanced_labels(learner.market)
         else:
             with torch.no_grad():
@@ -59,7 +59,7 @@ class SelfLabelling(PreferenceSource):
     def restore(self, state: dict[str, Tensor]) -> None:
         if state:
             self._allocations, self._fair = state.pop("allocations"), state.pop("fair")
-            self._classifier = Classifier(self._allocations[0].numel())
+            self._classifier = Classifier(*self._allocations.shape[1:])
             nn.ModuleDict({"scorer": self._classifier}).load_state_dict(state)
             self._classifier.eval().requires_grad_(False)
 

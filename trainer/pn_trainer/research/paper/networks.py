@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from pn_trainer.families.regretnet.layers import BidReader
+from pn_trainer.preference.miniature import Miniature
 from pn_trainer.tensors import indicator
 from pn_trainer.traffic.market import Market
 
@@ -40,14 +41,18 @@ def value_unit(market: Market) -> float:
 class Classifier(nn.Module):
     """Two hidden layers on the flattened allocation, each normalised over its batch."""
 
-    def __init__(self, cells: int) -> None:
+    def __init__(self, seats: int, slots: int) -> None:
         super().__init__()
+        self.seats = seats
         self.layers = nn.Sequential(
             nn.Flatten(),
-            *(nn.Linear(cells, _WIDTH), nn.BatchNorm1d(_WIDTH), nn.ReLU()),
+            *(nn.Linear(seats * slots, _WIDTH), nn.BatchNorm1d(_WIDTH), nn.ReLU()),
             *(nn.Linear(_WIDTH, _WIDTH), nn.BatchNorm1d(_WIDTH), nn.ReLU()),
             *(nn.Linear(_WIDTH, 1), nn.BatchNorm1d(1)),
         )
+
+    def for_crowds(self, winners: int) -> Miniature:
+        return Miniature(self, self.seats)
 
     def margin(self, allocation: Tensor, eligible: Tensor) -> Tensor:
         logits: Tensor = self.layers(allocation * eligible)

@@ -15,11 +15,13 @@ LEAST_SHARE = 1e-8
 @dataclass(frozen=True)
 class Definition:
     score: Callable[[Tensor, Tensor], Tensor]
-    """From allocations and their eligibility, both [auctions, seats, slots]."""
+    """From allocations and their eligibility, both [auctions, bidders, slots]."""
     better: int
     """1 where higher scores are fairer, -1 where lower ones are."""
-    threshold: Callable[[Tensor, int], float]
-    """From the scores of the reference allocations, and the number of seats."""
+    threshold: Callable[[Tensor], float]
+    """From the scores of the reference allocations."""
+    per_seat: bool = False
+    """Whether the published score and threshold are these divided by the number of seats."""
 
 
 def definition(name: str) -> Definition:

@@ -12,4 +12,4 @@ def entropy(allocation: Tensor, eligible: Tensor) -> Tensor:
     return -((rows * rows.log()).sum(2) * eligible.amax(2)).sum(1)
 
 
-DEFINITION = Definition(entropy, 1, lambda scores, seats: float(scores.quantile(0.75)))
+DEFINITION = Definition(entropy, 1, lambda scores: float(scores.quantile(0.75)))

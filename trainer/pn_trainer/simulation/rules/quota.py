@@ -6,15 +6,11 @@ from pn_trainer.simulation.rules import LEAST_SHARE, Definition
 
 
 def quota(allocation: Tensor, eligible: Tensor) -> Tensor:
-    """The smallest share that an eligible bidder has of a slot's sold part.
-
-    Where fewer bidders are eligible for a slot than have seats, its shares are scaled down by
-    that ratio, so that one threshold asks for the same part of an even split everywhere.
-    """
+    """The smallest share that an eligible bidder has of a slot's sold part, in even splits."""
     shares = allocation.clamp(min=LEAST_SHARE) * eligible
     parts = shares / shares.sum(1, keepdim=True).clamp(min=LEAST_SHARE)
     of_even_split = parts * eligible.sum(1, keepdim=True) + (1 - eligible)
-    return of_even_split.flatten(1).amin(1) / allocation.shape[1]
+    return of_even_split.flatten(1).amin(1)
 
 
-DEFINITION = Definition(quota, 1, lambda scores, seats: 0.4 / seats)
+DEFINITION = Definition(quota, 1, lambda scores: 0.4, per_seat=True)

@@ -10,4 +10,4 @@ def tvf(allocation: Tensor, eligible: Tensor) -> Tensor:
     return (allocation.unsqueeze(3) - allocation.unsqueeze(2)).abs().sum((1, 2, 3))
 
 
-DEFINITION = Definition(tvf, -1, lambda scores, seats: float(scores.quantile(0.25)))
+DEFINITION = Definition(tvf, -1, lambda scores: float(scores.quantile(0.25)))

@@ -1,0 +1,79 @@
+"""Putting a run's designs, its audit and its records together as a bundle."""
+
+import dataclasses
+from datetime import UTC, datetime
+
+import safetensors.numpy
+import safetensors.torch
+
+from pn_common.money import MICROS_PER_UNIT
+from pn_core.bundles import bundle as files
+from pn_core.formats.slots.bundle import SlotsBundle
+from pn_core.formats.slots.manifest import SlotsManifest
+from pn_trainer.evaluation.audit import Audited
+from pn_trainer.evaluation.gates import failed_gates
+from pn_trainer.evaluation.sample import sample_file
+from pn_trainer.families.graphs import OpenMechanism, export_graphs
+from pn_trainer.pipeline.checkpoint import contiguous
+from pn_trainer.pipeline.record import RECORD, Record, StageRecord, calibration
+from pn_trainer.pipeline.stages import Stages
+
+
+def draft_bundle(run: Stages) -> SlotsBundle:
+    """The graphs as they stand: enough to serve auctions, and so to be audited."""
+    spec, crowded = run.spec, run.open
+    open_design = (
+        OpenMechanism(crowded.mechanism(), crowded.best.shape.winners) if crowded else None
+    )
+    graphs = export_graphs(
+        run.market,
+        run.seated.mechanism(),
+        adversary=run.seated.adversary(),
+        open_design=open_design,
+        preference=run.source.preference,
+    )
+    manifest = SlotsManifest(
+        created_at=datetime.now(UTC),
+        name=spec.name,
+        family=spec.family,
+        spec=spec.model_dump(mode="json"),
+        max_revenue_loss=spec.training.max_revenue_loss,
+        auction=spec.auction,
+        seated=run.seated.info(),
+        open=crowded.info() if crowded else None,
+        conditions=run.market.conditions,
+        preference=run.source.info(),
+        notes=(*run.market.notes, *(crowded.notes if crowded else ())),
+    )
+    return SlotsBundle.seal(manifest, graphs)
+
+
+def finished_bundle(run: Stages, draft: SlotsBundle, audited: Audited) -> SlotsBundle:
+    weights = run.seated.weights() | run.source.weights()
+    if run.open:
+        weights |= {f"open.{name}": each for name, each in run.open.weights().items()}
+    documents = {
+        files.WEIGHTS: safetensors.torch.save(contiguous(weights)),
+        files.POOL: safetensors.numpy.save(dataclasses.asdict(run.pool())),
+        files.LABELS: safetensors.numpy.save({"fingerprints": run.source.fingerprints}),
+        files.SAMPLE: sample_file(run.market),
+        RECORD: _record(run, audited).model_dump_json().encode(),
+    }
+    failures = (*run.source.failures(), *failed_gates(run.spec, audited.audit))
+    return draft.revised(
+        documents, audit=audited.audit, failures=failures, created_at=datetime.now(UTC)
+    )
+
+
+def _record(run: Stages, audited: Audited) -> Record:
+    fit, labels = run.source.fit, run.source.labels
+    unit = run.market.scale_micros / MICROS_PER_UNIT
+    return Record(
+        stages=[
+            StageRecord(revenue=each.revenue * unit, regret=each.regret * unit, pca=each.pca)
+            for each in run.history
+        ],
+        regrets=audited.regrets.tolist(),
+        calibration=calibration(labels, fit.predictions) if labels and fit else [],
+        description=run.seated.explanation() + (run.open.explanation() if run.open else []),
+    )

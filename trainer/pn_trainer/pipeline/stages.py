@@ -1,0 +1,95 @@
+"""Training a slots auction's designs in stages, each of which seeds itself."""
+
+import copy
+from collections.abc import Callable
+from functools import cached_property
+
+import torch
+
+from pn_core.bundles.bundle import Pool
+from pn_trainer.families.learner import Learner, Progress, Stage
+from pn_trainer.families.truthful.open_learner import OpenLearner
+from pn_trainer.pipeline.checkpoint import Checkpoint, inputs_key
+from pn_trainer.pipeline.compute import use_threads
+from pn_trainer.pipeline.recipes import learner_type, preference_source
+from pn_trainer.pipeline.workshop import Workshop
+from pn_trainer.preference.pool import build_pool
+from pn_trainer.preference.stored import newest_promoted
+from pn_trainer.specs.slots import SlotsSpec
+from pn_trainer.tensors import seed
+from pn_trainer.traffic.logged_market import open_market
+
+Advance = Callable[[float], None]
+
+
+class Stages:
+    """The state of a run: its market, its preference and its two learners."""
+
+    def __init__(self, spec: SlotsSpec, workshop: Workshop) -> None:
+        self.spec, self._device, models = spec, workshop.device, workshop.models
+        learner = learner_type(spec)
+        use_threads(several=learner.threaded)
+        self.source = preference_source(
+            spec, workshop.labels_url, newest_promoted(models, spec.name)
+        )
+        self.seed("start")
+        self.market = open_market(spec, self._device)
+        self.seated = learner(spec, self.market, fair=self.source.exists)
+        self.seated.to(self._device)
+        self.history: list[Progress] = []
+        self.open_stages = 0
+        key = inputs_key(spec, self.source.digest)
+        self._checkpoint = models.folder(spec.name) / f".checkpoint-{key}.safetensors"
+
+    @cached_property
+    def open(self) -> OpenLearner | None:
+        """It trains last and in seconds, so no checkpoint holds it."""
+        self.seed("crowds")
+        crowds = self.market.crowds
+        if crowds is None:
+            return None
+        return OpenLearner(self.spec, crowds, fair=self.source.exists).to(self._device)
+
+    def seed(self, *purpose: object) -> None:
+        seed(self.spec.seed, self.source.digest, purpose)
+
+    def resume(self) -> bool:
+        """Go on from a checkpoint of the same inputs, and say whether there was one."""
+        if saved := Checkpoint.load(self._checkpoint):
+            self.seated.load_state_dict(saved.learner)
+            self.source.restore(saved.evidence)
+            self.history = saved.history
+        return saved is not None
+
+    def discard_checkpoints(self) -> None:
+        for finished_or_abandoned in self._checkpoint.parent.glob(".checkpoint-*.safetensors"):
+            finished_or_abandoned.unlink(missing_ok=True)
+
+    def train_seated(self, advance: Advance) -> None:
+        """One more stage."""
+        number = len(self.history)
+        self.seed("prepare", number)
+        self.source.prepare(number, self.seated, self.pool)
+        self.seed("stage", number)
+        self.history.append(self._learn(self.seated, number, advance))
+        state = self.seated.state_dict()
+        Checkpoint(state, self.source.state(), self.history).save(self._checkpoint)
+
+    def train_open(self, advance: Advance) -> None:
+        """One more stage."""
+        assert self.open is not None
+        self.seed("open stage", self.open_stages)
+        self._learn(self.open, self.open_stages, advance)
+        self.open_stages += 1
+
+    def pool(self) -> Pool:
+        self.seed("pool", len(self.history))
+        scorer = self.source.fit.scorer if self.source.fit else None
+        return build_pool(self.market, self.seated.contenders(), scorer)
+
+    def _learn(self, learner: Learner, number: int, advance: Advance) -> Progress:
+        preference = self.source.preference
+        if isinstance(preference, torch.nn.Module):
+            preference = copy.deepcopy(preference)
+            preference.to(self._device)
+        return learner.learn(Stage(number, learner.stages, preference), advance)
