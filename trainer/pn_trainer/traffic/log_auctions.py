@@ -50,7 +50,7 @@ class Auctions:
         rows, wanted = self._rows, self._rows.wanted
         time_s = self._times()
         first_rows = self._order[self._starts]
-        by_time = np.lexsort([first_rows] if time_s is None else [first_rows, time_s])
+        by_time = np.argsort(first_rows) if time_s is None else np.lexsort((first_rows, time_s))
         context = {name: self._shared(f"context {name}", by_time) for name in wanted.context}
         segment = self._shared("segment", by_time)
         positions = np.zeros(len(by_time), np.int32)
@@ -124,7 +124,7 @@ class Auctions:
     def _rebid_in_another_file(self) -> NDArray[np.bool_]:
         """The auctions in which one bidder has two different bids for a slot, in two files."""
         rows = self._rows
-        merged = np.not_equal(*self._extremes(rows["source"] + 1))
+        merged: NDArray[np.bool_] = np.not_equal(*self._extremes(rows["source"] + 1))
         at = self._order[np.repeat(merged, self._sizes)]
         auction = np.repeat(np.flatnonzero(merged), self._sizes[merged])
         seat = rows["bidder"][at].astype(np.int64) * (self._width + 1)
@@ -221,14 +221,14 @@ class Auctions:
             else:
                 self._count(unknown & ~skipped, "with no quality")
                 skipped |= unknown
-        kept = np.flatnonzero(~skipped).astype(np.int32)
+        kept: NDArray[np.int32] = np.flatnonzero(~skipped).astype(np.int32)
         if not rows.wanted.slots:
             return kept[np.argsort(auction[kept], kind="stable")]
         seat = auction[kept].astype(np.int64) * len(rows.names["bidder"]) + rows["bidder"][kept]
         seat = seat * self._width + slot[kept]
         order = np.argsort(seat, kind="stable")
         kept, seat = kept[order], seat[order]
-        repeated = np.r_[False, seat[1:] == seat[:-1]][: len(kept)]
+        repeated: NDArray[np.bool_] = np.r_[False, seat[1:] == seat[:-1]][: len(kept)]
         if repeated.any():
             self._count(repeated, "that repeat a bidder and slot in an auction; the highest counts")
             starts = np.flatnonzero(~repeated)

@@ -35,7 +35,8 @@ def read_log(
 
 
 def _read(path: Path, wanted: Wanted, mechanism: str, max_rows: int) -> BidLog:
-    files, rows = log_files(path), LogRows(wanted, max_rows)
+    files = log_files(path)
+    rows = LogRows(wanted, files, max_rows)
     notes: list[str] = []
     served = served_files(path, files)
     for file in served:

@@ -1,13 +1,16 @@
 """Gathers a log's batches as compact columns, and samples by auction when there are too many."""
 
+import os
 import unicodedata
 from collections import Counter, defaultdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from pn_common.errors import InvalidInputError
 from pn_common.names import Names
 from pn_common.tables import quote
 from pn_trainer.traffic.log_cells import Cells
@@ -26,7 +29,7 @@ class LogRows:
     NaN, and a missing slot -1.
     """
 
-    def __init__(self, wanted: Wanted, max_rows: int) -> None:
+    def __init__(self, wanted: Wanted, files: list[Path], max_rows: int) -> None:
         self.wanted = wanted
         self.names: dict[str, dict[str, int]] = defaultdict(lambda: {"": 0})
         self.sources: dict[str, int] = {}
@@ -35,6 +38,7 @@ class LogRows:
         self.share_kept = 1.0
         self.times_unsure = False
         self._max_rows = max_rows
+        self._folder = os.path.commonpath([file.parent for file in files])
         self._slots = Names(wanted.slots)
         # A bytearray grows in place, where joining arrays would need twice their memory.
         self._arrays: dict[str, tuple[bytearray, np.dtype[Any]]] = {}
@@ -84,7 +88,9 @@ class LogRows:
             ids = parts[str(place)] = cells.ids(place)
             cells.refuse(ids.is_null(), place, "it is empty; give every row its auction")
         if self.wanted.keyed_by_file(columns.header):
-            parts["file"] = pl.repeat(cells.batch.source, cells.rows.height, eager=True)
+            # Without the log's own folder, so that moving the log changes no key.
+            name = cells.batch.source.removeprefix(self._folder)
+            parts["file"] = pl.repeat(name, cells.rows.height, eager=True)
         return pl.DataFrame(parts).select(pl.concat_str(pl.all(), separator="\0").hash())[:, 0]
 
     def _keep_own_slots(self, cells: Cells) -> None:
@@ -162,6 +168,11 @@ class LogRows:
         for role, (_, dtype) in self._arrays.items():
             self._arrays[role] = bytearray(self[role][kept].data), dtype
         self._count = int(kept.sum())
+        if not self._count:
+            raise InvalidInputError(
+                f"the log has over {self._max_rows:,} rows in too few auctions to sample; check "
+                "which columns make up its key"
+            )
 
     def skipped_slots(self) -> str:
         names = [quote(name) for name, _ in sorted(self.other_slots.items(), key=_most_first)[:5]]

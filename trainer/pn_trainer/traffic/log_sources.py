@@ -174,10 +174,10 @@ def _blocks(file: Path, unpack: Callable[..., Any]) -> Iterator[str]:
 
 
 def _json_lines(file: Path, blocks: Iterator[str], wanted: Wanted) -> Iterator[Batch]:
-    line, keys = 1, {}
+    line, keys = 1, pl.Schema()
     for block in blocks:
         content = block.encode()
-        keys |= dict(pl.scan_ndjson(content, infer_schema_length=None).collect_schema())
+        keys.update(pl.scan_ndjson(content, infer_schema_length=None).collect_schema())
         # As text, a long id keeps every digit, and "1.20" may stand beside 1.2.
         rows = pl.read_ndjson(content, schema=dict.fromkeys(keys, pl.String))
         yield _by_place(file, rows.lazy(), wanted, line, "row")
@@ -222,7 +222,7 @@ def _regular_rows(table: Table[BidColumns], block: str, line: int) -> pl.DataFra
 def _irregular_rows(table: Table[BidColumns], block: str, line: int) -> pl.DataFrame:
     """By the reader of bid files, which takes what people type and names the line of a fault."""
     rows = table.rows_in(io.StringIO(block), line, table.columns.used)
-    schema = {"line": pl.UInt32, **_schema(table)}
+    schema: dict[str, type[pl.DataType]] = {"line": pl.UInt32, **_schema(table)}
     parts = [pl.DataFrame(schema=schema)]
     while some := [(line, *cells) for line, cells in islice(rows, 20_000)]:
         parts.append(pl.DataFrame(some, schema=schema, orient="row"))

@@ -61,7 +61,7 @@ def highest_sound_bid(bids: NDArray[np.float64]) -> float:
 def _describe(log: BidLog, wild: NDArray[Any], cap: float, slot: str) -> str:
     worst = wild[np.argsort(-log.bid_micros[wild], kind="stable")[:_NAMED]]
     named = [
-        f"{in_short_units(log.bid_micros[row])} by "
+        f"{in_short_units(float(log.bid_micros[row]))} by "
         f"{quote(log.bidder.names[log.bidder.codes[row]])} "
         f"in the log's auction number {log.auction[row] + 1:,}"
         for row in worst

@@ -1,0 +1,187 @@
+import json
+
+import pytest
+from google.protobuf.json_format import MessageToDict
+
+from pn_client.files.bid_csv import read_bid_table
+from pn_client.files.bid_json import read_bid_json
+from pn_common.columns import Choices
+from pn_common.errors import InvalidInputError
+from preferencenet.v1 import auction_pb2 as pb
+from tests.support.files import CASES
+
+FEED = pb.Mechanism(slots=["women", "men"], currency="USD")
+SEARCH = pb.Mechanism(
+    slots=["top", "second"],
+    currency="USD",
+    format=pb.FORMAT_RANKED,
+    ranked=pb.RankedSettings(attributes=["category"], context=["page"], segments=["women", "men"]),
+)
+ALPHA = {"alpha": {"women": 900_000, "men": 800_000}}
+
+
+def table(text, mechanism=FEED, *columns, ignore=(), unit="units"):
+    return read_bid_table(CASES, text, mechanism, Choices.of_options(columns, ignore, unit))
+
+
+def prices(request):
+    return {bid.bidder_id: dict(bid.price_micros) for bid in request.bids}
+
+
+@pytest.fixture(scope="module")
+def run(site):
+    name = site.mechanism(promote=True)
+
+    def run(path, *options):
+        printed = site.run("auction", name, path, "--json", *options)
+        many = printed.startswith('{"')
+        return list(map(json.loads, printed.splitlines() if many else [printed]))
+
+    run.name = name
+    return run
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("bids-currency-column.csv", "line 2, column 'currency'.*'BRL'.*USD"),
+        ("bids-currency-in-header.csv", "line 1.*'EUR'.*USD"),
+    ],
+)
+def test_another_currency_is_refused(run, name, cause):
+    with pytest.raises(InvalidInputError, match=cause):
+        run(CASES / name)
+
+
+@pytest.mark.parametrize("name", ["bids-floor-per-slot-columns.csv", "bids-floor-micros.csv"])
+def test_nothing_is_sold_under_its_floor(run, name):
+    assert run(CASES / name)[0]["awards"] == []
+    (request,), _ = table((CASES / name).read_text())
+    assert request.floor_micros == {"women": 2_000_000, "men": 2_000_000}
+
+
+@pytest.mark.parametrize(
+    ("name", "ids", "bidders"),
+    [
+        ("bids-null.csv", [""], [["alpha", "beta"]]),
+        ("bids-prebid-columns.csv", ["q1"], [["alpha"]]),
+        ("bids.jsonl", ["1", "2"], [["alpha"], ["beta"]]),
+        ("bids-numeric-request-id.json", ["1234567890123456789"], [["alpha"]]),
+    ],
+)
+def test_a_case_runs(run, name, ids, bidders):
+    results = run(CASES / name)
+    assert [result["request_id"] for result in results] == ids
+    assert [[each["bidder_id"] for each in result["bidders"]] for result in results] == bidders
+
+
+def test_null_is_no_bid():
+    (request,), _ = table((CASES / "bids-null.csv").read_text())
+    assert prices(request)["alpha"] == {"women": 900_000}
+
+
+def test_bad_prices_are_listed_and_the_auctions_run(site, run):
+    done = site.run_process("auction", run.name, CASES / "bids-nan-among-good.csv", "--json")
+    assert (done.returncode, len(done.stdout.splitlines())) == (0, 2)
+    assert "line 5, column 'women': 'NaN' is not a price" in done.stderr
+    assert "line 5, column 'men': 'inf' is not a price" in done.stderr
+    assert "Ignored: none." in done.stderr
+    (request,), notes = read_bid_json(CASES, '{"bids": {"a": {"men": NaN, "women": 1}}}')
+    assert (prices(request), notes) == (
+        {"a": {"women": 10**6}},
+        ["Left out a bid of 'a': NaN is not a price."],
+    )
+
+
+def test_a_seed_repeats_a_file_and_gives_each_auction_its_own_draws(run, tmp_path):
+    rows = "".join(f"{number},{bidder},0.9,0.9\n" for number in range(20) for bidder in "ab")
+    (tmp_path / "bids.csv").write_text("auction,bidder,women,men\n" + rows)
+    first, again = (
+        [json.dumps(result["awards"]) for result in run(tmp_path / "bids.csv", "--seed", 2**64 - 3)]
+        for _ in range(2)
+    )
+    assert first == again
+    assert len(set(first)) > 1
+
+
+@pytest.mark.parametrize(
+    ("text", "columns", "options"),
+    [
+        ("who,where,offer\nalpha,women,0.9\nalpha,men,0.8", "bidder=who slot=where bid=Offer", {}),
+        ("alpha,women,90\nalpha,men,80", "bidder=1 slot=2 bid=3", {"unit": "cents"}),
+        ("a,b,c\nalpha,women,.9\nalpha,men,.8", "bidder=1 slot=2 bid=3", {}),
+        ("bidder,F,M\nalpha,0.9,0.8", "women=F men=M", {}),
+        ("bidder,women_micros,Men (USD)\nalpha,900000,$0.80", "", {}),
+        ("bidder,women,men,old floor\nalpha,0.9,0.8,5", "", {"ignore": ["old floor"]}),
+    ],
+)
+def test_columns_can_be_mapped(text, columns, options):
+    (request,), _ = table(text, FEED, *columns.split(), **options)
+    assert (prices(request), request.floor_micros) == (ALPHA, {})
+
+
+def test_a_key_may_be_several_columns():
+    text = "date,auction,bidder,women,men\nMon,1,a,1,1\nTue,1,b,1,1\n"
+    with pytest.raises(InvalidInputError, match=r"line 3.*another date"):
+        table(text)
+    requests, _ = table(text, FEED, "auction=date", "auction=auction")
+    assert [request.request_id for request in requests] == ["Mon/1", "Tue/1"]
+
+
+@pytest.mark.parametrize(
+    ("text", "columns", "cause"),
+    [
+        ("bidder,women,men,soft floor\na,1,1,1", "", "looks like a floor.*--ignore"),
+        ("bidder,women (EUR),men\na,1,1", "", "'EUR'.*USD"),
+        ("bidder,women,men\na,1,¥150", "", "line 2, column 'men'.*'¥'"),
+        ("auction,bidder,women,men\n1.2E+18,a,1,1", "", "rounded"),
+        ("bidder,women,men\na,1,1", "price=men", "--column has no 'price'"),
+        ("bidder,women,men\na,1,1", "floor=least", "no column 'least'"),
+    ],
+)
+def test_a_bad_table_names_the_cause(text, columns, cause):
+    with pytest.raises(InvalidInputError, match=cause):
+        table(text, FEED, *columns.split())
+
+
+def test_candidates_are_the_same_from_csv_and_from_json():
+    expected = {
+        "request_id": "7",
+        "candidates": [
+            {
+                "bidder_id": "a",
+                "ad_id": "1",
+                "bid_micros": "1200000",
+                "quality": 0.03,
+                "attributes": {"category": "5"},
+            },
+            {"bidder_id": "b", "bid_micros": "900000", "floor_micros": "500000"},
+        ],
+        "bid_floor_micros": "100000",
+        "positions": 1,
+        "context": {"page": "home"},
+        "segment": "women",
+    }
+    (from_csv,), notes = table(
+        "auction,bidder,ad_id,bid,quality,floor,Kind,page,segment,positions\n"
+        "7,a,1,1.20,3%,0.1,5,home,Women,1\n7,b,,0.9,,0.5,,home,,\n7,c,,null,1,0.1,,,,\n",
+        SEARCH,
+        "category=Kind",
+    )
+    assert "line 3: it has no quality" in notes[1]
+    (from_json,), _ = read_bid_json(
+        CASES,
+        '{"request_id": 7, "floor": 0.1, "positions": 1, "context": {"page": "home"},'
+        ' "segment": "women", "candidates": [{"bidder": "a", "ad_id": 1, "bid": 1.2,'
+        ' "quality": 0.03, "attributes": {"category": 5}},'
+        ' {"bidderId": "b", "bidMicros": 900000, "floor": 0.5}, {"bidder_id": "c", "bid": null}]}',
+    )
+    for request in (from_csv, from_json):
+        assert MessageToDict(request, preserving_proto_field_name=True) == expected
+
+
+def test_bad_candidates_name_the_cause():
+    with pytest.raises(InvalidInputError, match=r"line 3.*another page"):
+        table("bidder,bid,page\na,1,home\nb,1,cart\n", SEARCH)
+    with pytest.raises(InvalidInputError, match="a candidate is like"):
+        read_bid_json(CASES, '{"candidates": [{"bidder_id": "a"}]}')
