@@ -28,10 +28,11 @@ _SIGN = r"[A-Z]{0,2}\$|[€£¥₹₩₽₺]"
 CURRENCY_MARK = rf"[A-Z]{{3}}|{_SIGN}"
 """What may stand beside a number."""
 _CURRENCY = re.compile(
-    rf"(?<![A-Za-z])(?i:{_CODES})(?![a-z])|(?<=[a-z])(?=[A-Z])(?i:{_CODES})(?![a-z])"
+    rf"(?i:(?:(?<![a-z])|(?<=bid|cpm|cpc)|(?<=price|floor))(?:{_CODES})(?![a-z]))"
     rf"|(?<=[(\[])(?!CP[MCAV])[A-Z]{{3}}(?=[)\]])|{_SIGN}"
 )
-_UNIT = re.compile(r"(?i)micros?(?![a-z])|(?<!per)(?<!re)cents?(?![a-z])")
+_UNIT = re.compile(r"(?i)(?:micros?|(?<!per)(?<!re)cents?)(?![a-z])")
+_CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _FILLER = re.compile(r"(?i)(?<![a-z])in(?![a-z])|[(\[]\W*CP[MCAV]\W*[)\]]")
 
 
@@ -45,6 +46,7 @@ class MoneyHeader:
 
     @classmethod
     def of(cls, title: str) -> "MoneyHeader":
+        title = _CAMEL_CASE.sub(" ", title)
         currency, unit = _CURRENCY.search(title), _UNIT.search(title)
         name = _FILLER.sub("", _UNIT.sub("", _CURRENCY.sub("", title)))
         return cls(

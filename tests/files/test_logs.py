@@ -223,7 +223,8 @@ def test_a_column_that_the_spec_names_must_be_there(saved):
 def test_a_floor_for_each_slot(saved):
     log = read(
         saved(
-            "auction,bidder,slot,bid,floor_top,Side floor (cents)\n1,a,top,3,2,50\n1,a,side,3,2,50\n"
+            "auction,bidder,slot,bid,floor_top,Side floor (cents)\n"
+            "1,a,top,3,2,50\n1,a,side,3,2,50\n"
         )
     )
     assert log.floors_micros.tolist() == [[2_000_000, 500_000]]

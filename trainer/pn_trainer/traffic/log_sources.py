@@ -9,7 +9,7 @@ import lzma
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
@@ -187,16 +187,16 @@ def _json_lines(file: Path, blocks: Iterator[str], wanted: Wanted) -> Iterator[B
 def _delimited(file: Path, first: str, blocks: Iterator[str], wanted: Wanted) -> Iterator[Batch]:
     table = Table(file, first, wanted.understand, by_position=wanted.columns.by_position)
     *above, body = first.split("\n", table.header_line)
-    line, rows = table.header_line + 1, pl.DataFrame()
-    for block in filter(None, chain([body], blocks)):
+    line = table.header_line + 1
+    for block, following in pairwise(chain(filter(None, chain([body], blocks)), [""])):
         repeats_header = above and above[-1] in block
         regular = None if repeats_header else _regular_rows(table, block, line)
         rows = _irregular_rows(table, block, line) if regular is None else regular
+        if not following and rows.height:
+            last_line, *cells = rows.row(-1)
+            table.refuse_totals(last_line, cells)
         yield Batch(str(file), table.columns, rows.lazy(), table.separator)
         line += block.count("\n")
-    if rows.height:
-        last_line, *cells = rows.row(-1)
-        table.refuse_totals(last_line, cells)
 
 
 def _schema(table: Table[BidColumns]) -> dict[str, type[pl.String]]:

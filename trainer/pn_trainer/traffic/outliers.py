@@ -20,7 +20,8 @@ _MOST_WILD_SHARE = 0.02
 _LEAST_BIDS = 20
 _LEAST_GAP = 10.0
 """The lowest wild bid is at least this many times the highest sound one."""
-_CHANCE = 1e-3
+_CHANCE = 0.01
+"""Lowering one honest bid does little harm, and keeping a wild one does much."""
 _TAIL_BIDS = 200
 _NAMED = 3
 
@@ -52,7 +53,7 @@ def highest_sound_bid(bids: NDArray[np.float64]) -> float:
     # with one mean for all k (Renyi's representation). The gaps further down estimate that mean.
     scaled = gaps * np.arange(1, count)
     for at in np.flatnonzero(gaps[:suspects] >= np.log(_LEAST_GAP))[::-1]:
-        below = scaled[at + 1 : at + 1 + min(_TAIL_BIDS, len(bids) // 2)]
+        below = scaled[at + 1 : at + 1 + min(_TAIL_BIDS, len(bids) // 4)]
         if scaled[at] > below.mean() * -np.log(_CHANCE):
             return float(top[at + 1])
     return np.inf
