@@ -17,6 +17,12 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 @option("--models", type=_FOLDER, default="./models", help="The folder that pn-trainer writes.")
 @option("--labels", default="sqlite:///labels.db", metavar="URL", help="The label store.")
 @option(
+    "--delivery",
+    default="sqlite:///delivery.db",
+    metavar="URL",
+    help="Where delivery goals keep their ledger. Replicas must share one.",
+)
+@option(
     "--listen",
     default="127.0.0.1:50051",
     metavar="HOST:PORT",

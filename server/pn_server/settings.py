@@ -16,6 +16,7 @@ class Settings:
 
     models: Path
     labels: str
+    delivery: str
     listen: str
     workers: int
     device: str

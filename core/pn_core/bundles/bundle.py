@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Literal, Self
 
+import numpy as np
 import safetensors.numpy
 
 from pn_common.errors import BrokenBundleError, InvalidInputError, PreferenceNetError
 from pn_core.arrays import Bools, Floats, Ints
 from pn_core.bundles.manifest import Manifest
 from pn_core.bundles.versions import MANIFEST, sha256, version_name
+from pn_core.delivery.plan import DeliveryPlan
 from pn_core.labels.grid import Grid
 from pn_core.records import MAX_BIDDERS, MAX_ID_LENGTH, Answer, Request, Result
 from pn_core.seeds import SEEDS
@@ -76,6 +78,11 @@ class Bundle(ABC):
         """What the pool's shares are shares of: each slot, or each bidder's impressions."""
         return "slot"
 
+    @property
+    def delivery(self) -> DeliveryPlan | None:
+        """Its goals over what is delivered, if it has any."""
+        return None
+
     @abstractmethod
     def run(self, requests: Sequence[Request]) -> list[Answer]:
         """Run auctions together. Each gets the result, or the error, that it would get alone."""
@@ -111,6 +118,12 @@ class Bundle(ABC):
     @abstractmethod
     def _trial_requests(self) -> list[Request]:
         """Requests that between them use every graph that ordinary calls do."""
+
+    def score_tables(self, tables: Floats) -> Floats:
+        """`score` for tables in which every cell is eligible, where there is a scorer."""
+        scores = self.score(tables, np.ones(tables.shape, bool))
+        assert scores is not None
+        return scores
 
     def run_one(self, request: Request) -> Result:
         """Raises InvalidInputError for a request that is ambiguous as a whole."""

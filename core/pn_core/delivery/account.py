@@ -56,7 +56,7 @@ class Account:
         return pages
 
     def note_update(self, pages: Iterable[Page]) -> None:
-        """Learns from pages that arrive together how far this copy lags behind what is delivered."""
+        """Learns from pages that arrive together how far this copy lags behind delivery."""
         size = sum(float(page.counts[:, EXPOSURE].sum()) for page in pages if page.scope == TOTALS)
         # It follows the largest updates, and forgets one when three times as much has followed it.
         self.ledger.unseen = max(size, self.ledger.unseen - size / 3)

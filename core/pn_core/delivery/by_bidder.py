@@ -175,7 +175,8 @@ class LearnedByBidder(_ByBidder):
         self._rejudge(rows, [self.book.names[row] for row in rows.tolist()])
 
     def _distances(self, mix: Floats, audience: Floats) -> Floats:
-        return rate_tables(mix, audience)[:, 0] @ self._faces.T
+        distances: Floats = rate_tables(mix, audience)[:, 0] @ self._faces.T
+        return distances
 
     def _distance(self, mix: Floats, audience: Floats) -> Floats:
         distance: Floats = self._distances(mix, audience).max(1)

@@ -82,9 +82,12 @@ def _listed(values: Any) -> Any:
     return [json.dumps(value) if isinstance(value, int | float) else value for value in values]
 
 
+_Values = Annotated[tuple[Id, ...], BeforeValidator(_listed), Field(min_length=1)]
+
+
 class _Goal(Section):
     name: Id
-    where: dict[str, Annotated[tuple[Id, ...], BeforeValidator(_listed), Field(min_length=1)]] = {}
+    where: dict[str, _Values] = Field(default_factory=dict)
     """It covers the candidates that have one of the given values for every key."""
     min_exposure: Annotated[float, Field(gt=0)] = 300
     """Steering starts at once, and judging from this exposure on."""

@@ -2,8 +2,8 @@
 
 from enum import StrEnum, auto
 
-from pn_core.bundles.manifest import Estimate, Record
-from pn_core.delivery.goals import DeliverySettings, Goal
+from pn_core.bundles.manifest import Record
+from pn_core.delivery.goals import DeliverySettings, Goal, LearnedGoal
 
 
 class GoalState(StrEnum):
@@ -18,9 +18,9 @@ class Tuning(Record):
 
     unit_micros: float
     """The unit of a push: the mean score of a winner, weighted by exposure."""
-    gain: float = 0.25
+    gain: float
     """The push at a goal's limit, for a member that has needed none so far."""
-    width: float = 0.7
+    width: float
     """Steering starts this far inside a limit, divided by the square root of the exposure."""
 
 
@@ -49,6 +49,10 @@ class DeliveryPlan(Record):
     """For a goal learned per attribute: the values that are the rows of its tables."""
     region: Region | None = None
     """None until the learned goal has labels. It is then counted, but not steered or judged."""
+
+    @property
+    def learned(self) -> LearnedGoal | None:
+        return next((goal for goal in self.goals if isinstance(goal, LearnedGoal)), None)
 
 
 class BidderDelivery(Record):
@@ -83,7 +87,7 @@ class DeliveryAudit(Record):
     """One simulated window, steered to all the goals at once."""
 
     auctions: int
-    revenue: Estimate
+    revenue: float
     """For each auction, in units of the currency."""
     revenue_cost: float
     """The share of the unsteered revenue that the goals give up."""

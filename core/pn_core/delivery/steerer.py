@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import Any
 
 from pn_common.money import MAX_MICROS
 from pn_core.arrays import Floats, Ints
@@ -50,7 +51,8 @@ class Steerer(ABC):
 
     def forget(self, names: list[str]) -> None:
         self.missing.difference_update(names)
-        for by_member in (*self.pushes, self.strengths, self.scores):
+        kept: list[dict[str, Any]] = [*self.pushes, self.strengths, self.scores]
+        for by_member in kept:
             for name in names:
                 by_member.pop(name, None)
 

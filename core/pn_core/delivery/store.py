@@ -15,7 +15,6 @@ from pn_core.database import Database, StoreKind
 from pn_core.delivery.pages import Page, merged, packed, unpacked
 from pn_core.delivery.schema import REVISION, entries, heads, receipts
 
-DEFAULT_URL = "sqlite:///delivery.db"
 DELIVERY_STORE = StoreKind(
     title="delivery store",
     option="delivery",
@@ -64,7 +63,7 @@ class DeliveryStore:
         by_expiry = defaultdict(list)
         for page in write.pages:
             by_expiry[page.period + write.window_s].append(page)
-        contents = {expiry: packed(pages) for expiry, pages in by_expiry.items()}
+        contents = {expiry: packed(merged(pages)) for expiry, pages in by_expiry.items()}
         key = {"mechanism": mechanism, "source": write.source}
         with self._database.transaction(lock=f"delivery {mechanism}") as connection:
             last = connection.scalar(sa.select(receipts.c.sequence).filter_by(**key))

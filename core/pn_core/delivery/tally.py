@@ -20,15 +20,6 @@ Columns = Mapping[str, Sequence[str]]
 """Some candidates' values of each attribute, and their bidders under BIDDER."""
 
 
-def picked(columns: Columns, keys: Iterable[str], places: Sequence[int]) -> Columns:
-    """Some keys' values for the candidates at some places."""
-    chosen = {}
-    for key in keys:
-        values = columns.get(key)
-        chosen[key] = [values[place] for place in places] if values else [""] * len(places)
-    return chosen
-
-
 def members_of(scope: Scope, columns: Columns) -> Iterable[str]:
     """The name under which a scope counts each candidate, or "" if it does not."""
 
@@ -48,6 +39,8 @@ class Tally:
     def __init__(self, layout: Layout) -> None:
         self._segments, self._scopes, self._keys = layout.segments, layout.scopes, layout.keys
         self._width = len(layout.segments) + 1
+        self.requests: list[int]
+        """How many there have been in each segment, and then in none that is known."""
         self._clear()
 
     def add(self, kind: int, segment: int, columns: Columns, amounts: Sequence[float]) -> None:
@@ -74,9 +67,8 @@ class Tally:
         for scope in self._scopes:
             numbers = {"": 0}
             rows = numbered(members_of(scope, self._columns), numbers)
-            counts = np.bincount(rows * totals.size + cells, amounts, len(numbers) * totals.size)
-            counts = counts.astype(float, copy=False)  # NumPy gives integers when there are none.
-            table, members = counts.reshape(-1, *totals.shape[1:]), list(numbers)
+            sums = np.bincount(rows * totals.size + cells, amounts, len(numbers) * totals.size)
+            table, members = sums.astype(float).reshape(-1, *totals.shape[1:]), list(numbers)
             for start in range(1, len(members), PAGE_MEMBERS):
                 part = slice(start, start + PAGE_MEMBERS)
                 pages.append(Page(period, scope.key, self._segments, members[part], table[part]))
@@ -85,7 +77,6 @@ class Tally:
 
     def _clear(self) -> None:
         self.requests = [0] * self._width
-        """How many there have been in each segment, and then in none that is known."""
         self._columns: dict[str, list[str]] = {key: [] for key in self._keys}
         self._cells: list[int] = []
         self._amounts: list[float] = []

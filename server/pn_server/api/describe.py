@@ -5,6 +5,7 @@ from functools import singledispatch
 from pn_common.money import MAX_MICROS, MICROS_PER_UNIT
 from pn_core.bundles.bundle import Bundle
 from pn_core.bundles.manifest import Audit, Manifest, PreferenceInfo
+from pn_core.delivery.grid import DeliveryGrid
 from pn_core.formats.ranked.manifest import RankedManifest
 from pn_core.formats.slots.manifest import SlotsAudit, SlotsManifest
 from pn_core.records import (
@@ -73,9 +74,13 @@ def _(manifest: SlotsManifest) -> pb.Mechanism:
 
 @_of_format.register
 def _(manifest: RankedManifest) -> pb.Mechanism:
-    auction = manifest.auction
+    auction, plan = manifest.auction, manifest.delivery
+    learned = plan.learned if plan else None
+    grid = DeliveryGrid.of(plan.segments, plan.rows) if plan and learned else None
     return pb.Mechanism(
         format=pb.FORMAT_RANKED,
+        seats=grid.seats if grid else 0,
+        bidder_ids=grid.bidder_ids if grid else None,
         slots=auction.positions,
         any_number_of_bidders=True,
         demand=pb.DEMAND_UNIT,
@@ -87,6 +92,8 @@ def _(manifest: RankedManifest) -> pb.Mechanism:
             context=auction.context,
             segments=auction.segments,
             pricing=auction.pricing,
+            goals=[goal.name for goal in plan.goals] if plan else [],
+            label_rows=learned.per if learned else "",
         ),
     )
 

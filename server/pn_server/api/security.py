@@ -23,6 +23,8 @@ RIGHTS_BY_METHOD: dict[str, set[Right]] = {
     "RunAuction": {"auction"},
     "BatchRunAuctions": {"auction"},
     "StreamAuctions": {"auction"},
+    "GetDelivery": {"auction"},
+    "ReportDelivery": {"auction"},
     "ListMechanisms": {"auction", "label", "manage-labels"},
     "GetMechanism": {"auction", "label", "manage-labels"},
     "ScoreAllocations": {"auction", "label"},

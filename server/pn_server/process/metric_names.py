@@ -6,6 +6,8 @@ LATENCY_BOUNDS_S = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5
 
 Counts = defaultdict[tuple[str, tuple[str, ...], str | int], float]
 """By metric, label values and part: "sum", "count" or the number of a histogram's bucket."""
+Gauges = dict[tuple[str, tuple[str, ...]], float]
+"""By metric and label values."""
 
 VERSION = ("mechanism", "version", "role")
 COUNTERS = {
@@ -31,6 +33,16 @@ SUMMARIES = {
     "pn_regret_micros": ("Regret found in checked auctions, summed over bidders.", VERSION),
     "pn_share_sold": ("The share of what was on offer that each auction sold.", VERSION),
     "pn_preference_score": ("The score of each allocation.", VERSION),
+}
+_GOAL, _SEGMENT = ("mechanism", "goal"), ("mechanism", "segment")
+GAUGES = {
+    "pn_goal_standing": ("A share goal's share, or the share of bidders that meet a goal.", _GOAL),
+    "pn_goal_state": ("1 for the state that a delivery goal is in.", (*_GOAL, "state")),
+    "pn_goal_bidders": ("Bidders with enough exposure to be judged.", (*_GOAL, "state")),
+    "pn_delivery_exposure": ("Exposure in the window.", _SEGMENT),
+    "pn_delivery_audience": ("The share of the window's requests.", _SEGMENT),
+    "pn_delivery_members": ("Bidders or values in the ledger's largest scope.", ("mechanism",)),
+    "pn_delivery_age_seconds": ("Since the delivery store last answered.", ("mechanism",)),
 }
 HISTOGRAMS = {
     "pn_auction_seconds": ("From an auction's arrival to its result.", VERSION),

@@ -25,10 +25,12 @@ from pn_server.process.address import Address, cannot_listen
 from pn_server.process.drift import DriftWatch
 from pn_server.process.metric_names import (
     COUNTERS,
+    GAUGES,
     HISTOGRAMS,
     LATENCY_BOUNDS_S,
     SUMMARIES,
     Counts,
+    Gauges,
 )
 
 REPORT_EVERY_S = 0.1
@@ -46,6 +48,8 @@ class Report(NamedTuple):
     """Whether it can run auctions."""
     shares_sold: Mapping[tuple[str, ...], float] = {}
     """By the labels of each version that takes traffic: the share that it sold in its audit."""
+    gauges: Gauges | None = None
+    """Every worker sees the same ledger, so the latest report stands for all."""
 
 
 class Totals:
@@ -59,6 +63,7 @@ class Totals:
         self._serving_until_s: dict[int, float] = {}
         self._alive_until_s = 0.0
         self._drift = DriftWatch()
+        self._gauges: Gauges = {}
         for name, (_, label_names) in COUNTERS.items():
             if not label_names:
                 self._parts[name][()]["sum"] = 0
@@ -67,6 +72,8 @@ class Totals:
         with self._lock:
             for (name, labels, part), amount in report.counts.items():
                 self._parts[name][labels][part] += amount
+            if report.gauges is not None:
+                self._gauges = report.gauges
             self._drift.update(report.shares_sold, report.counts)
             self._alive_until_s = until_s = time.monotonic() + SILENCE_S
             self._serving_until_s[worker] = until_s if report.serving else 0
@@ -102,6 +109,12 @@ class Totals:
             for labels, parts in self._parts[name].items():
                 summary.add_metric(labels, int(parts["count"]), parts["sum"])
             yield summary
+        for name, (meaning, label_names) in GAUGES.items():
+            gauge = GaugeMetricFamily(name, meaning, labels=label_names)
+            for (own, labels), value in self._gauges.items():
+                if own == name:
+                    gauge.add_metric(labels, value)
+            yield gauge
         bounds = [*map(str, LATENCY_BOUNDS_S), "+Inf"]
         for name, (meaning, label_names) in HISTOGRAMS.items():
             histogram = HistogramMetricFamily(name, meaning, labels=label_names)

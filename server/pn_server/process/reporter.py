@@ -11,7 +11,7 @@ from pn_core.records import RejectionReason, WarningCode
 from pn_server.engine.registry import Route
 from pn_server.engine.tally import Tally
 from pn_server.errors import ERROR_CODES
-from pn_server.process.metric_names import COUNTERS, HISTOGRAMS, SUMMARIES, VERSION
+from pn_server.process.metric_names import COUNTERS, HISTOGRAMS, SUMMARIES, VERSION, Gauges
 from pn_server.process.metrics import Report
 
 _LAST_LABELS: dict[str, list[str]] = {
@@ -36,7 +36,9 @@ class Reporter:
         self._known: set[tuple[str, ...]] = set()
         threading.Thread(target=self._work, name="reports", daemon=True).start()
 
-    def report(self, routes: Mapping[str, Route], *, serving: bool) -> None:
+    def report(
+        self, routes: Mapping[str, Route], *, serving: bool, gauges: Gauges | None = None
+    ) -> None:
         """While the last report is unsent, the counts go on adding up in the tally."""
         if not self._idle.is_set():
             return
@@ -48,7 +50,7 @@ class Reporter:
             if (audit := bundle.manifest.audit) and math.isfinite(audit.share_sold.value):
                 shares_sold[labels] = audit.share_sold.value
         self._idle.clear()
-        self._outbox.put(Report(self._tally.take(), serving, shares_sold))
+        self._outbox.put(Report(self._tally.take(), serving, shares_sold, gauges))
 
     def report_last(self, wait_s: float) -> None:
         if self._idle.wait(wait_s):

@@ -21,12 +21,14 @@ from pn_core.bundles.models import Models
 from pn_core.bundles.runtime import use_device
 from pn_core.labels.store import LabelStore
 from pn_server.api.auction_service import AuctionService
+from pn_server.api.delivery_service import DeliveryService
 from pn_server.api.label_service import LabelService
 from pn_server.api.rpc import Router
 from pn_server.api.security import Security
 from pn_server.api.transport import Transport
+from pn_server.engine.delivery import Delivery
+from pn_server.engine.delivery_metrics import DeliveryMetrics
 from pn_server.engine.engine import Engine
-from pn_server.engine.hooks import Hooks
 from pn_server.engine.log_queue import LogQueue
 from pn_server.engine.memory import WATCH_EVERY_S, ArrivalGuard, Memory
 from pn_server.engine.queues import Queues
@@ -50,6 +52,7 @@ _SERVING = health_pb2.HealthCheckResponse.SERVING
 _NOT_SERVING = health_pb2.HealthCheckResponse.NOT_SERVING
 _RELOAD_EVERY_S = 0.2
 _LOADER_NICENESS = 10
+_JUDGE_EVERY_S = 1.0
 _RETAIN_EVERY_S = 2.0
 _LAST_WRITES_S = 2.0
 _PING_EVERY_S = 1.0
@@ -104,7 +107,9 @@ class _Worker:
         if settings.auction_log:
             writer = LogWriter(settings.auction_log, self._retention.file_bytes)
             self._log = LogQueue(writer, self._tally)
-        recorder = Recorder(self._tally, self._log, Hooks())
+        self._delivery = Delivery(settings.delivery)
+        self._goals = DeliveryMetrics(self._delivery)
+        recorder = Recorder(self._tally, self._log, self._delivery)
         memory, queues = Memory(), Queues(settings.max_wait_ms * 1000, settings.max_queue)
         self._router = Router(security.tokens, self._tally, memory)
         self._transport = Transport(grpc_options(settings), self._router.accept)
@@ -122,6 +127,7 @@ class _Worker:
         pinging = self._repeat(self._ping, _PING_EVERY_S)
         with suppress(TimeoutError):  # Auctions do not wait long for a database that hangs.
             await asyncio.wait_for(self._pinged.wait(), _FIRST_PING_WAIT_S)
+        await self._delivery.start(self._registry.routes)
         gc.freeze()  # Otherwise a full collection walks every imported module in mid-call.
         gc.set_threshold(20_000)  # More than a batch of small auctions allocates.
         sys.setswitchinterval(0.0005)  # How long a background thread can keep the GIL from a call.
@@ -132,6 +138,7 @@ class _Worker:
             pinging,
             self._repeat(self._reload, _RELOAD_EVERY_S),
             self._repeat(self._send_report, REPORT_EVERY_S),
+            self._repeat(self._judge_goals, _JUDGE_EVERY_S),
             self._repeat(ArrivalGuard(self._transport).watch, WATCH_EVERY_S),
             self._repeat(self._delete_old_logs, _RETAIN_EVERY_S),
         ]
@@ -140,6 +147,7 @@ class _Worker:
         for chore in chores:
             chore.cancel()
         self._engine.helper.close()
+        await self._delivery.close()
         if self._log:
             await self._log.close(_LAST_WRITES_S)
         self._reporter.report_last(1.0)
@@ -182,7 +190,8 @@ class _Worker:
             self._tally.add("pn_auction_log_deleted_files", (), deleted)
 
     def _add_services(self, router: Router) -> None:
-        router.add(_AUCTIONS, self._auctions, checks=self._auctions.checks)
+        delivery = DeliveryService(self._registry, self._delivery)
+        router.add(_AUCTIONS, self._auctions, delivery, checks=self._auctions.checks)
         router.add(_LABELS, LabelService(self._store, self._registry))
         router.add_public(_HEALTH, self._health)
         names = [each.full_name for each in (_AUCTIONS, _LABELS, _HEALTH, _REFLECTION)]
@@ -201,7 +210,11 @@ class _Worker:
 
     async def _reload(self) -> None:
         await asyncio.get_running_loop().run_in_executor(self._loader, self._registry.refresh)
+        await self._delivery.follow(self._registry.routes)
         await self._report_auction_health()
+
+    async def _judge_goals(self) -> None:
+        await self._goals.update(self._registry.routes)
 
     async def _report_auction_health(self) -> None:
         missing = f"no promoted mechanism loads from {self._settings.models}; see pn-trainer train"
@@ -226,4 +239,4 @@ class _Worker:
 
     async def _send_report(self) -> None:
         serving = bool(self._registry.routes) and not self._stopping.is_set()
-        self._reporter.report(self._registry.routes, serving=serving)
+        self._reporter.report(self._registry.routes, serving=serving, gauges=self._goals.gauges)

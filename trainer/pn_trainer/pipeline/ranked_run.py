@@ -18,6 +18,7 @@ from pn_trainer.evaluation.ranked_baselines import ReserveSearch
 from pn_trainer.evaluation.ranked_gates import failed_ranked_gates
 from pn_trainer.families.ranked.learner import RankedLearner
 from pn_trainer.families.ranked.vocabulary import learn_vocabularies
+from pn_trainer.pipeline.delivery_run import add_goals, audit_goals
 from pn_trainer.pipeline.workshop import Workshop
 from pn_trainer.specs.ranked import RankedSpec
 from pn_trainer.traffic.ranked_sources import open_traffic
@@ -56,7 +57,11 @@ def train_ranked(spec: RankedSpec, workshop: Workshop) -> RankedBundle:
     draft = RankedBundle.seal(manifest, files)
     audit = audit_ranked(draft, held_out, search)
     advance(0.5)
-    bundle = draft.revised(audit=audit, failures=tuple(failed_ranked_gates(spec, audit)))
+    draft, delivery, missed_goals = add_goals(spec, draft, training, workshop)
+    bundle = draft.revised(
+        audit=audit.model_copy(update={"delivery": delivery}),
+        failures=(*failed_ranked_gates(spec, audit), *missed_goals),
+    )
     workshop.models.publish(bundle)
     return bundle
 
@@ -70,9 +75,11 @@ def audit_again(
 ) -> RankedAudit:
     """Regret is exact in every auction, so `searched` makes no difference."""
     spec = RankedSpec.model_validate(bundle.manifest.spec)
-    training, held_out, _ = open_traffic(spec, secrets.randbits(63) if seed is None else seed)
+    seed = secrets.randbits(63) if seed is None else seed
+    training, held_out, _ = open_traffic(spec, seed)
     search = ReserveSearch(training, np.array(spec.auction.weights))
     advance(0.5)
     audit = audit_ranked(bundle, held_out.take(np.arange(min(auctions, len(held_out)))), search)
+    delivery = audit_goals(bundle, training, seed)
     advance(0.5)
-    return audit
+    return audit.model_copy(update={"delivery": delivery})

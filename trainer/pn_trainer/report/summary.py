@@ -12,6 +12,7 @@ from pn_core.bundles.manifest import Estimate, Manifest
 from pn_core.formats.ranked.manifest import RankedManifest
 from pn_core.formats.slots.manifest import SlotsManifest
 from pn_trainer.evaluation.gates import regret_budget
+from pn_trainer.report.delivery_summary import delivery_figures
 from pn_trainer.specs.slots import SlotsSpec
 
 
@@ -95,7 +96,7 @@ def _(manifest: RankedManifest) -> dict[str, str]:
         rows[f"  tuned VCG, {fall}% lower"] = against(fallen.value, tuned)
     truthful = manifest.auction.pricing == "truthful"
     rows["regret"] = "0, proven" if truthful else f"{money(audit.regret)}, exact"
-    return rows
+    return rows | delivery_figures(manifest)
 
 
 def label_figures(manifest: Manifest) -> dict[str, str]:

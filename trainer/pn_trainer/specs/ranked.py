@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from pn_core.delivery.goals import DeliverySettings, Goal, check_goals
 from pn_core.formats.ranked.settings import RankedAuction
 from pn_core.records import MAX_BIDDERS
 from pn_core.settings import AnyCase, require
@@ -32,3 +33,18 @@ class RankedSpec(Spec):
     family: Annotated[Literal["ranked"], AnyCase] = "ranked"
     auction: RankedAuction
     values: RankedValues
+    delivery: DeliverySettings = DeliverySettings()
+    goals: tuple[Goal, ...] = ()
+
+    @model_validator(mode="after")
+    def _goals_fit(self) -> Self:
+        check_goals(self.goals, self.auction.attributes, self.auction.segments)
+        require(
+            not self.preference.rule or any(goal.kind == "learned" for goal in self.goals),
+            'in a ranked auction, preference.rule needs a goal with kind = "learned"',
+        )
+        require(
+            not self.preference.explicit,
+            "a ranked auction has no preference.explicit: state a parity or share goal instead",
+        )
+        return self

@@ -3,6 +3,7 @@
 from functools import cached_property
 
 from pn_core.bundles.manifest import Audit, Estimate, Manifest, Record
+from pn_core.delivery.plan import DeliveryAudit, DeliveryPlan
 from pn_core.formats.ranked.settings import RankedAuction
 
 POOL = 0
@@ -64,6 +65,8 @@ class RankedAudit(Audit):
     if_bids_fall: dict[int, Estimate]
     """Revenue, by the percentage taken off every bid."""
     baselines_if_bids_fall: dict[int, dict[str, float]]
+    delivery: DeliveryAudit | None = None
+    """The figures above are without the goals' adjustments. This says what those change."""
 
     @property
     def mean_regret(self) -> float:
@@ -81,4 +84,5 @@ class RankedManifest(Manifest):
     """The lowest and highest bid in training."""
     method: str = ""
     """Which of the contending ways to rank was chosen, in words."""
+    delivery: DeliveryPlan | None = None
     audit: RankedAudit | None = None
