@@ -3,7 +3,7 @@ import http.client
 import io
 import subprocess
 import sys
-from contextlib import ExitStack, closing
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +13,7 @@ import safetensors.numpy
 from pn_core.bundles.bundle import POOL
 from pn_core.labels.training import FAILED_CHECK
 from preferencenet.v1 import labels_pb2 as pb
-from tests.support.labelling import ROOT, running_site
-from tests.support.server import running_server
+from tests.support.labelling import ROOT
 from tests.survey.visit import DESKTOP, PHONE, Visitor, running_survey, uneven
 
 MARKUP = '<img src=x onerror="alert(1)"> {{7*7}}'
@@ -90,8 +89,8 @@ def test_a_reload_double_click_or_second_tab_loses_and_repeats_nothing(site, bro
         page.mouse.down(click_count=2)
         page.mouse.up(click_count=2)
         with stale.expect_navigation():
-            stale.get_by_role("button", name="No").click()
-        page.go_back()
+            stale.get_by_role("button", name="No, not").click()
+        assert "was not saved" in stale.get_by_role("alert").inner_text()
         page.reload()
         assert visitor.place == "Question 2 of 6"
         assert [label.answer for label in site.labels(name)] == [pb.ANSWER_FAIR]
@@ -105,33 +104,8 @@ def test_a_reload_double_click_or_second_tab_loses_and_repeats_nothing(site, bro
     assert len(set(answered)) == len(answered) == 4
 
 
-def test_an_answer_outlasts_a_server_outage_and_progress_a_survey_restart(browser, tmp_path):
-    with ExitStack() as stack:
-        site = stack.enter_context(running_site(tmp_path))
-        name, address = site.mechanism(), site.server.address
-        with running_survey(address, name, "--count", 8) as url:
-            visitor = Visitor(browser, url, **DESKTOP)
-            visitor.skip_to_questions()
-            site.server.process.kill()
-            site.server.process.wait()
-            visitor.press("2")
-            assert visitor.place == "Not connected"
-            stack.enter_context(
-                running_server(site.models.root, site.labels_url, "--listen", address)
-            )
-            while visitor.place == "Not connected":
-                visitor.press("Enter")
-            assert visitor.place == "Question 2 of 10"
-        with running_survey(address, name, "--count", 8) as url:
-            visitor.page.goto(url)
-            assert visitor.place == "Question 2 of 10"
-            visitor.answer(uneven)
-        first, second = site.labels(name)
-        assert (first.answer, first.labeller_id) == (pb.ANSWER_B_FAIRER, second.labeller_id)
-
-
 def test_the_page_shows_all_that_the_scorer_sees_without_scripts(site, browser):
-    allocations = np.array([[[0.6, 0.001], [0.15, 0]], [[0, 0], [1, 0]]])
+    allocations = np.array([[[0.6, 0.001], [0.15, 0]], [[0, 0], [0.999, 0]]])
     eligible = np.array([[[True, True], [True, False]], [[False, False], [True, True]]])
     pool = {"allocations": allocations, "eligible": eligible, "pairs": np.array([[0, 1]])}
     name = site.mechanism(bidders=("acme", "zenith"), files={POOL: safetensors.numpy.save(pool)})
@@ -143,14 +117,14 @@ def test_the_page_shows_all_that_the_scorer_sees_without_scripts(site, browser):
         assert "This is fair.\nAdvertiser A gets more" in page.inner_text(".explanation")
         visitor.tap("Next example")
         visitor.tap("Begin")
-        assert page.locator(".unsold").all_inner_texts() == ["25% unsold", ">99% unsold"]
+        assert page.locator(".rest").all_text_contents() == ["25% unsold", ">99% unsold"]
         assert visitor.shares() == [[[0.6, 0.15], [0.01, None]]]
         whole, part = (page.locator(each).first.bounding_box() for each in (".bar", "rect"))
         assert part["width"] / whole["width"] == pytest.approx(0.6, abs=0.01)
         visitor.tap("Yes")
         assert page.inner_text(".absent") == "Did not bid at all: acme"
-        assert page.locator(".unsold").all_inner_texts() == ["all sold", "100% unsold"]
-        visitor.tap("No")
+        assert page.locator(".rest").all_text_contents() == ["100% unsold"]
+        visitor.tap("No, not")
         assert visitor.heading == "Does acme get more than half of “women”?"
 
 
@@ -174,7 +148,7 @@ def test_markup_stays_text_on_the_page_and_in_an_export(site, browser):
 
 def test_it_is_private_by_default(site):
     with running_survey(
-        site.server.address, site.mechanism(), "--public-host", "survey.test"
+        site.server.address, site.mechanism(), "--public-host", "Survey.Test"
     ) as url:
         assert url.startswith("http://127.0.0.1:")
         statuses = []
@@ -183,5 +157,10 @@ def test_it_is_private_by_default(site):
                 connection.request("GET", "/", headers={"Host": host})
                 statuses.append(connection.getresponse().status)
         assert statuses == [200, 200, 400]
+        for scheme in ("http", "https"):
+            with closing(http.client.HTTPConnection(url.split("/")[2], timeout=30)) as connection:
+                connection.request("GET", "/", headers={"X-Forwarded-Proto": scheme})
+                cookie = connection.getresponse().getheader("Set-Cookie")
+            assert ("Secure" in cookie) == (scheme == "https")
         taken = site.run_process("survey", site.mechanism(), "--port", url.split(":")[2].strip("/"))
         assert "choose another --host or --port" in taken.stderr

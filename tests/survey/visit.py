@@ -34,14 +34,29 @@ class Visitor:
         return self.page.inner_text("h1")
 
     @property
+    def code(self):
+        return self.page.inner_text("code")
+
+    @property
     def place(self):
         return self.page.title().split(" · ")[0]
 
+    def settle(self):
+        """Spare the test the moment in which a new question cannot be answered."""
+        self.page.evaluate("document.getAnimations().forEach(animation => animation.finish())")
+
     def press(self, key):
+        self.settle()
         with self.page.expect_navigation():
             self.page.keyboard.press(key)
 
+    def press_in_vain(self, key):
+        self.settle()
+        self.page.keyboard.press(key)
+        self.page.locator("#unsent").wait_for(timeout=20_000)
+
     def tap(self, words):
+        self.settle()
         with self.page.expect_navigation():
             self.page.get_by_role("button", name=words).click()
 
@@ -50,11 +65,12 @@ class Visitor:
             self.press("Enter")
 
     def shares(self):
-        """[option][slot][advertiser], as the page prints them. None is no bid."""
+        """[option][bar][part], as the page prints them. None is no bid."""
         printed = self.page.evaluate(
-            """[...document.querySelectorAll("figure")].map(figure =>
-                 [...figure.querySelectorAll(".shares")].map(slot =>
-                   [...slot.children].map(item => item.lastChild.textContent.trim())))"""
+            """[1, 2].map(option =>
+                 [...document.querySelectorAll(`[data-option="${option}"]`)].map(bar =>
+                   [...bar.querySelectorAll(".share")].map(each => each.lastChild.data.trim()))
+               ).filter(bars => bars.length)"""
         )
         return [[[_share(text) for text in slot] for slot in option] for option in printed]
 
@@ -76,7 +92,7 @@ class Visitor:
         self.page.get_by_label("How did you decide?").fill(text)
         self.page.keyboard.press("Tab")
         self.press("Enter")
-        return self.page.inner_text("code")
+        return self.code
 
 
 def _share(text):

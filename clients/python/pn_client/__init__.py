@@ -19,6 +19,7 @@ __all__ = [
     "Tls",
     "auction_request",
     "label_for",
+    "withdrawable_id",
 ]
 
 if TYPE_CHECKING:
@@ -26,20 +27,22 @@ if TYPE_CHECKING:
     from pn_client._client import Client
     from pn_client._connection import CallError, Tls
     from pn_client._requests import Candidate, Impressions, auction_request, label_for
+    from pn_common.labels import withdrawable_id
 else:
     _MODULES = {
-        "AsyncClient": "_async_client",
-        "CallError": "_connection",
-        "Candidate": "_requests",
-        "Client": "_client",
-        "Impressions": "_requests",
-        "Tls": "_connection",
-        "auction_request": "_requests",
-        "label_for": "_requests",
+        "AsyncClient": "pn_client._async_client",
+        "CallError": "pn_client._connection",
+        "Candidate": "pn_client._requests",
+        "Client": "pn_client._client",
+        "Impressions": "pn_client._requests",
+        "Tls": "pn_client._connection",
+        "auction_request": "pn_client._requests",
+        "label_for": "pn_client._requests",
+        "withdrawable_id": "pn_common.labels",
     }
 
     def __getattr__(name):
         # On first use, so that `pn-client --help` does not wait for gRPC to load.
         if name not in _MODULES:
             raise AttributeError(f"module 'pn_client' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"pn_client.{_MODULES[name]}"), name)
+        return getattr(importlib.import_module(_MODULES[name]), name)

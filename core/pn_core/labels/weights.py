@@ -34,7 +34,8 @@ def superseded(labels: LabelSet, questions: Ints) -> Bools:
     pairs = _numbered(np.stack([labels.labeller, questions], axis=1))
     latest = np.zeros(len(labels), dtype=np.int64)
     np.maximum.at(latest, pairs, np.arange(len(labels)))
-    return (labels.labeller >= 0) & (latest[pairs] != np.arange(len(labels)))
+    is_earlier: Bools = latest[pairs] != np.arange(len(labels))
+    return is_earlier & (labels.labeller >= 0)
 
 
 def bounded(labels: LabelSet, questions: Ints) -> LabelSet:
@@ -45,7 +46,7 @@ def bounded(labels: LabelSet, questions: Ints) -> LabelSet:
     """
     named = labels.labeller >= 0
     sources = _numbered(np.stack([labels.labeller, np.where(named, 0, questions)], axis=1))
-    totals = np.bincount(sources, labels.votes_for + labels.votes_against)
+    totals = np.bincount(sources, labels.votes_for + labels.votes_against).astype(float)
     if totals.sum() - totals.max() < _VOTES_TO_LEARN_FROM:
         return labels
     always = np.zeros(len(totals))

@@ -103,18 +103,16 @@ def print_picture(picture: Picture, title: str) -> None:
     for bar in picture.bars:
         drawn, numbers = Text(), []
         for part in bar.parts:
-            who, share = part.advertiser, part.share
-            colour = _COLOURS[who.seat % len(_COLOURS)]
+            series, share = part.series, part.share
+            colour = _COLOURS[series.index % len(_COLOURS)]
             width = round(min(part.start + (share or 0), 1) * _BAR_CELLS) - len(drawn)
-            drawn.append((who.letter * width)[:width], f"reverse {colour}")
+            drawn.append((series.letter * width)[:width], f"reverse {colour}")
             amount = "no bid" if share is None else percent(share)
-            numbers.append(plain(f"{who.name} {amount}", colour))
+            numbers.append(plain(f"{series.name} {amount}", colour))
         drawn.append("." * (_BAR_CELLS - len(drawn)), "dim")
-        grid.add_row(
-            plain(bar.slot),
-            drawn,
-            Text(", ").join([*numbers, Text(f"unsold {percent(bar.unsold)}")]),
-        )
+        if bar.rest:
+            numbers.append(plain(f"{picture.rest_name} {percent(bar.rest)}"))
+        grid.add_row(plain(bar.name), drawn, Text(", ").join(numbers))
     _print("", plain(title, "bold"), grid)
     if picture.absent:
-        _print(plain(f"Did not bid at all: {', '.join(who.name for who in picture.absent)}"))
+        _print(plain(f"Did not bid at all: {', '.join(picture.absent)}"))

@@ -6,6 +6,7 @@ import os
 import socket
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import click
 from waitress.server import create_server
@@ -13,6 +14,7 @@ from waitress.server import create_server
 from pn_client import Client
 from pn_client._requests import Kind
 from pn_client.files.label_reader import LabelFile
+from pn_client.label_grid import LabelGrid
 from pn_client.survey.app import MAX_REQUEST_BYTES, create_app
 from pn_client.survey.script import write_script
 from pn_common.errors import InvalidInputError
@@ -38,9 +40,10 @@ def serve(
     definition = os.fsencode(definition or "").decode(errors="replace").strip()
     kind = kind or ("verdict" if definition else "comparison")
     mechanism = client.get_mechanism(name, newest=True)
+    grid = LabelGrid.of(mechanism)
     client.submit_labels(name, [])  # A wrong token or a broken store fails here, not on a visitor.
     worked = _read_examples(examples, mechanism, kind) if examples else []
-    script = write_script(mechanism, kind, definition, worked, count)
+    script = write_script(name, grid, kind, definition, worked, count)
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family)
@@ -52,13 +55,16 @@ def serve(
     shown = f"[{address}]" if ":" in address else address
     # On loopback, refusing other names keeps a web page from reaching in through its own DNS.
     is_private = ipaddress.ip_address(address).is_loopback
-    trusted_hosts = [shown, host, "localhost", *public_hosts] if is_private else None
+    trusted_hosts = (
+        [shown, host.lower(), "localhost", *map(_host_name, public_hosts)] if is_private else None
+    )
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     server = create_server(
-        create_app(client, script, trusted_hosts),
+        create_app(client, script, port, trusted_hosts),
         sockets=[listener],
         threads=16,
         connection_limit=900,
+        clear_untrusted_proxy_headers=False,  # X-Forwarded-Proto makes the cookie Secure.
         channel_timeout=30,
         max_request_body_size=MAX_REQUEST_BYTES,
     )
@@ -66,9 +72,20 @@ def serve(
     server.run()
 
 
+def _host_name(given: str) -> str:
+    """The name as a browser sends it, from a name or a whole address in any case."""
+    try:
+        name = urlsplit(given if "//" in given else f"//{given}").hostname
+    except ValueError:
+        name = None
+    if not name:
+        raise InvalidInputError(f"--public-host {given!r} is not a name such as survey.example.org")
+    return name
+
+
 def _read_examples(path: Path, mechanism: Mechanism, kind: Kind) -> list[Label]:
     """One file can serve both kinds of survey: each takes the rows of its own kind."""
-    labels = LabelFile(path, mechanism, "slot")
+    labels = LabelFile(path, mechanism, LabelGrid.of(mechanism).basis or "slot")
     examples = [
         label for label in labels if label.answer and label.HasField("b") == (kind == "comparison")
     ]

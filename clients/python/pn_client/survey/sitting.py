@@ -4,90 +4,149 @@ import secrets
 import threading
 from collections.abc import Sequence
 
-import grpc
-
-from pn_client import CallError, Client, label_for
+from pn_client import Client, label_for
 from pn_client._requests import Kind, Said
-from pn_client.picture import Picture
+from pn_client.picture import Picture, sides_of
+from pn_client.survey.forms import Form, Place, decode_question, encode_question
 from pn_client.survey.script import Page, Script
+from pn_common.labels import withdrawable_id
 from preferencenet.v1 import labels_pb2 as pb
 
-_ANSWERS: dict[Kind, tuple[Said, Said]] = {
-    "verdict": ("fair", "unfair"),
-    "comparison": ("a_fairer", "b_fairer"),
+_ANSWERS: dict[Kind, dict[str, Said]] = {
+    "verdict": {"0": "fair", "1": "unfair"},
+    "comparison": {"0": "a_fairer", "1": "b_fairer"},
 }
+_TIMEOUT_S = 5
+"""A person is waiting, and can try again."""
+_OUT_OF_DATE = (
+    "That answer was not saved, because its page was out of date. Perhaps the survey is also open "
+    "in another tab. This is where you are now."
+)
 
 
 class Sitting:
-    def __init__(self, client: Client, script: Script, labeller_id: str, step: int) -> None:
-        self.labeller_id = labeller_id
-        self.step = step
-        """The index of the page that the person is on."""
+    def __init__(self, client: Client, script: Script, place: Place) -> None:
+        self.code, self.step = place.code, place.step
         self.lock = threading.Lock()
         """Held for a whole request, so that the second of a double click sees the first's work."""
+        self.choices: dict[int, str] = {}
+        """The button that was pressed on each page."""
         self._client = client
         self._script = script
-        self._questions: dict[int, pb.Question] | None = None
+        self._questions: dict[int, pb.Question] = {}
+        self._left_over: set[int] = set()
+        """The pages for which the server had no question."""
+        self._notice = ""
 
     @property
-    def page_id(self) -> str:
-        """Tells the form on the current page from any other that a browser may still hold."""
-        question = (self._questions or {}).get(self.step)
-        return f"{self.labeller_id} {self.step} {question.id if question else ''}".strip()
+    def place(self) -> Place:
+        return Place(self.code, self.step)
+
+    @property
+    def can_go_back(self) -> bool:
+        step = self._step_before
+        if step < 0 or self._script.pages[self.step].template == "done":
+            return False
+        return step in self._questions or not self._script.pages[step].is_personal
+
+    @property
+    def form_fields(self) -> dict[str, str]:
+        return {
+            "page": str(self.place),
+            "question": encode_question(self._questions.get(self.step)),
+            "previous": encode_question(self._questions.get(self._step_before)),
+        }
+
+    @property
+    def _step_before(self) -> int:
+        return next(step for step in range(self.step - 1, -2, -1) if step not in self._left_over)
+
+    def take_notice(self) -> str:
+        """What to tell the person, once."""
+        notice, self._notice = self._notice, ""
+        return notice
 
     def show(self) -> tuple[Page, Sequence[Picture]]:
         """The current page and its pictures. Questions beyond the server's last are passed over."""
-        while _is_personal(page := self._script.pages[self.step]):
-            if question := self._fetched().get(self.step):
-                sides = [question.a, question.b] if question.HasField("b") else [question.a]
-                return page, [Picture.of(side) for side in sides]
+        while (page := self._script.pages[self.step]).is_personal:
+            if self.step not in self._questions and self.step not in self._left_over:
+                self._fetch_questions()
+            if question := self._questions.get(self.step):
+                rows = self._script.grid.delivery_rows
+                return page, [Picture.of(side, rows) for side in sides_of(question)]
             self.step += 1
         return page, page.pictures
 
-    def advance(self, choice: int | None, free_text: str) -> None:
-        """Store what was given on the current page, and go on to the next."""
-        page = self._script.pages[self.step]
-        own_id = f"{self.labeller_id}-{self._script.kind}-{self.step}"
-        if page.template == "question":
-            if choice is None:
-                return
-            if _is_personal(page):
-                # After a restart, the question that this answers is no longer known.
-                if self._questions is None or self.step not in self._questions:
-                    return
-                answer = _ANSWERS[self._script.kind][choice]
-                self._store(label_for(self._questions[self.step], self.labeller_id, answer))
+    def submit(self, form: Form) -> None:
+        """Store what the form gives, and turn the page."""
+        if form.place is None:
+            return
+        page = self._script.pages[form.place.step]
+        if page.template == "closing" and form.text and form.choice != "back":
+            self._store_text(form.place.code, form.text)  # From whichever tab it comes.
+        if form.place != self.place:
+            repeated = self.choices.get(form.place.step) == form.choice
+            if page.template == "question" and form.choice != "back" and not repeated:
+                self._notice = _OUT_OF_DATE
+            return
+        self._recall(self._step_before, form.previous)
+        recalled = self._recall(self.step, form.question)
+        if form.choice == "back":
+            if self.can_go_back:
+                self.step = self._step_before
+            return
+        if page.is_personal and not recalled:
+            self._notice = _OUT_OF_DATE
+        elif page.template != "question" or self._store_choice(page, form.choice):
+            self.step = min(self.step + 1, len(self._script.pages) - 1)
+
+    def _recall(self, step: int, encoded: str) -> bool:
+        """Take a page's question from a form, since another process may have asked it."""
+        if step < 0 or not encoded or not self._script.pages[step].is_personal:
+            return False
+        if encoded == encode_question(self._questions.get(step)):
+            return True
+        sides = 1 if self._script.kind == "verdict" else 2
+        if question := decode_question(encoded, self._script.grid, sides):
+            self._questions[step] = question
+        return question is not None
+
+    def _fetch_questions(self) -> None:
+        script = self._script
+        ahead = range(self.step, len(script.pages))
+        steps = [at for at in ahead if script.pages[at].is_personal and at not in self._questions]
+        questions = self._client.next_questions(
+            script.mechanism, self.code, count=len(steps), kind=script.kind, timeout_s=_TIMEOUT_S
+        )
+        self._questions.update(zip(steps, map(_either_way_round, questions), strict=False))
+        self._left_over.update(steps[len(questions) :])
+
+    def _store_choice(self, page: Page, choice: str) -> bool:
+        """Put this choice in place of any earlier one. False if the page has no such button."""
+        answers = _ANSWERS[self._script.kind]
+        keys = {button: f"{self.place} {button}" for button in answers}
+        labels = []
+        if choice in answers:
+            if page.is_personal:
+                label = label_for(self._questions[self.step], self.code, answers[choice])
             else:
-                passed = choice == page.right_choice
+                passed = int(choice) == page.right_choice
                 check = pb.ATTENTION_CHECK_PASSED if passed else pb.ATTENTION_CHECK_FAILED
-                self._store(
-                    pb.Label(id=own_id, labeller_id=self.labeller_id, attention_check=check)
-                )
-        elif page.template == "closing" and free_text:
-            self._store(pb.Label(id=own_id, labeller_id=self.labeller_id, free_text=free_text))
-        self.step = min(self.step + 1, len(self._script.pages) - 1)
+                label = pb.Label(labeller_id=self.code, attention_check=check)
+            label.id = withdrawable_id(keys[choice])
+            labels.append(label)
+        elif not (choice == "skip" and page.is_personal):
+            return False
+        self._client.submit_labels(
+            self._script.mechanism, labels, withdraw_keys=keys.values(), timeout_s=_TIMEOUT_S
+        )
+        self.choices[self.step] = choice
+        return True
 
-    def _fetched(self) -> dict[int, pb.Question]:
-        if self._questions is None:
-            pages = self._script.pages
-            steps = [step for step in range(self.step, len(pages)) if _is_personal(pages[step])]
-            questions = self._client.next_questions(
-                self._script.mechanism, self.labeller_id, count=len(steps), kind=self._script.kind
-            )
-            self._questions = dict(zip(steps, map(_either_way_round, questions), strict=False))
-        return self._questions
-
-    def _store(self, label: pb.Label) -> None:
-        try:
-            self._client.submit_labels(self._script.mechanism, [label])
-        except CallError as error:
-            # An earlier try was stored though its reply was lost. The first answer stands.
-            if error.code != grpc.StatusCode.ALREADY_EXISTS:
-                raise
-
-
-def _is_personal(page: Page) -> bool:
-    return page.template == "question" and not page.pictures
+    def _store_text(self, code: str, text: str) -> None:
+        # The id comes from the text, so a retry adds nothing and a second text is kept too.
+        label = pb.Label(id=withdrawable_id(f"{code} {text}"), labeller_id=code, free_text=text)
+        self._client.submit_labels(self._script.mechanism, [label], timeout_s=_TIMEOUT_S)
 
 
 def _either_way_round(question: pb.Question) -> pb.Question:
