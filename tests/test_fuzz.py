@@ -1,6 +1,6 @@
 """Damaged input gives a result or an error meant for users, and gives it quickly.
 
-Each reader gets a few hundred seeded mutations here, and `make fuzz` gives it minutes.
+Each reader gets a hundred seeded mutations here, and `make fuzz` gives it minutes.
 """
 
 import hashlib
@@ -10,6 +10,7 @@ import random
 import re
 import shutil
 import time
+import tomllib
 from contextlib import suppress
 
 import pytest
@@ -18,6 +19,7 @@ from google.protobuf.message import DecodeError
 from pn_client.files.bid_csv import read_bid_table
 from pn_client.files.bid_json import read_bid_json
 from pn_client.files.label_reader import LabelFile
+from pn_client.label_grid import LabelGrid
 from pn_common.columns import Choices
 from pn_common.errors import PreferenceNetError
 from pn_common.tables import read_text
@@ -30,13 +32,19 @@ from pn_server.api.label_messages import Intake
 from pn_server.api.wire import read_request, write_result
 from pn_server.engine.registry import Registry
 from pn_trainer.specs.reading import read_spec
-from pn_trainer.traffic.bid_log import read_bid_log
 from pn_trainer.traffic.log_columns import LogColumns
+from pn_trainer.traffic.log_spec import first_spec
+from pn_trainer.traffic.log_summary import summarise
+from pn_trainer.traffic.log_survey import survey_log
+from pn_trainer.traffic.outliers import cap_outliers
 from preferencenet.v1 import auction_pb2, labels_pb2
+from tests.support.files import CASES, read
 from tests.support.labelling import ROOT, verdict
 from tests.test_stored_formats import STORED
 
 SECONDS = float(os.environ.get("FUZZ_SECONDS", 0))
+MOST_CPU_S = 2
+"""For one input. It is CPU time, so a busy machine does not fail it."""
 MODELS = Models(STORED / "models")
 FEED = MODELS.open("feed-regretnet")
 MECHANISM = mechanism_message(FEED, None)
@@ -168,14 +176,67 @@ def example(name):
     return (ROOT / "examples" / name).read_bytes()
 
 
+def case(name):
+    return (CASES / name).read_bytes()
+
+
+def label_file(path):
+    list(LabelFile(path, LabelGrid.of(MECHANISM)))
+
+
+def bid_table(mechanism):
+    return lambda path: read_bid_table(path, read_text(path), mechanism, Choices())
+
+
+def bid_json(path):
+    read_bid_json(path, read_text(path))
+
+
+def bid_log(path):
+    """As `pn-trainer inspect --spec` reads it. Whatever is read must be fit to train on."""
+    survey = survey_log(path, LogColumns())
+    keys = {"attributes": survey.attributes, "context": survey.context}
+    log, _ = cap_outliers(read(path, survey.slots, keys=keys))
+    for numbers in (log.bid_micros, log.quality, log.floor_micros, log.floors_micros):
+        assert ((numbers >= 0) & (numbers < float("inf"))).all()
+    summarise(log, survey.slots)
+    tomllib.loads(first_spec("fuzz", str(path), LogColumns(), survey, log))
+
+
 BIDS = b"auction,bidder,slot,bid,floor\n1,acme,women,0.9,0.1\n1,zenith,men,1.25,\n2,acme,men,3,0\n"
+CANDIDATES = b"""auction,time,bidder,bid_cents,quality,floor,cur,segment,positions,page,category
+1,2026-03-01T10:00:00Z,acme,90,0.03,0.1,USD,women,2,home,job
+1,2026-03-01T10:00:00Z,zenith,125,2%,0.1,USD,women,2,home,car
+2,2026-03-01T10:00:07Z,nadir,"1,300.5",0.01,0.2,USD,men,0,cart,job
+"""
+RANKED_JSON = b"""{"request_id": 1, "floor": 0.1, "context": {"page": "home"}, "segment": "men",
+"candidates": [{"bidder": "acme", "bid": 0.9, "quality": 0.03, "attributes": {"category": 5}}]}"""
+LABEL_STUDIO = b"""[{"id": 1, "data": {"a_1_women": 0.7, "a_1_men": 0.7}, "annotations": [{"id": 2,
+"completed_by": 3, "result": [{"from_name": "choice", "value": {"choices": ["Fair"]}}]}]}]"""
+SEARCH = auction_pb2.Mechanism(
+    currency="USD",
+    format=auction_pb2.FORMAT_RANKED,
+    ranked={"attributes": ["category"], "context": ["page"], "segments": ["women", "men"]},
+)
 READERS = {
     "auction request": (auction_request, read_bid_json(ROOT, example("bids.json").decode())[0][0]),
     "label request": (label_request, verdict("id", labeller_id="example")),
-    "label file": (lambda path: list(LabelFile(path, MECHANISM)), example("labels.csv")),
-    "bid table": (lambda path: read_bid_table(path, read_text(path), MECHANISM, Choices()), BIDS),
-    "bid JSON": (lambda path: read_bid_json(path, read_text(path)), example("bids.json")),
-    "bid log": (lambda path: read_bid_log(path, LogColumns(), FEED.auction.slots), BIDS),
+    "label file": (label_file, example("labels.csv")),
+    "Label Studio JSON": (label_file, LABEL_STUDIO),
+    **{
+        f"{tool} export": (label_file, case(f"labels-{tool}.csv"))
+        for tool in ("label-studio", "mturk", "qualtrics", "forms-time")
+    },
+    "bid table": (bid_table(MECHANISM), BIDS),
+    "candidate table": (bid_table(SEARCH), CANDIDATES),
+    "bid JSON": (bid_json, example("bids.json")),
+    "candidate JSON": (bid_json, RANKED_JSON),
+    "bid log": (bid_log, BIDS),
+    "ranked bid log": (bid_log, CANDIDATES),
+    **{
+        name: (bid_log, case(name))
+        for name in ("log.csv.gz", "log.jsonl", "log.parquet", "log.xlsx")
+    },
     "spec": (read_spec, example("feed-regretnet.toml")),
     "manifest": (manifest, FEED.files[MANIFEST]),
     "rollout": (rollout, (MODELS.folder(FEED.name) / "current.json").read_bytes()),
@@ -185,25 +246,27 @@ READERS = {
 
 @pytest.mark.parametrize("name", READERS)
 def test_a_reader_survives(name, tmp_path):
-    read, sound = READERS[name]
+    reader, sound = READERS[name]
     mutate = mutated if isinstance(sound, bytes) else mutated_message
     path, until_s, accepted = tmp_path / "input", time.monotonic() + SECONDS, 0
+    # The sound input must be read, and reading it keeps first imports out of the time limit.
+    path.write_bytes(sound if isinstance(sound, bytes) else sound.SerializeToString())
+    reader(path)
     for seed in itertools.count():
         if seed >= 100 and time.monotonic() > until_s:
             break
         path.write_bytes(mutate(sound, random.Random(seed)))
         started_s = time.process_time()
         try:
-            read(path)
+            reader(path)
             accepted += 1
         except PreferenceNetError:
             pass
         except Exception as error:
             error.add_note(f"from seed {seed}")
             raise
-        assert not SECONDS or time.process_time() < started_s + 2, f"seed {seed} is slow"
+        assert time.process_time() < started_s + MOST_CPU_S, f"seed {seed} is slow"
     print(f"{name}: {seed:,} inputs, {accepted:,} accepted")
-    assert accepted
 
 
 @pytest.mark.parametrize("value", [b"[" * 2000, b"9" * 5000], ids=["deep", "long"])

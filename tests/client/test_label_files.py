@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pn_client.files.label_reader import LabelFile
+from pn_client.label_grid import LabelGrid
 from pn_common.errors import InvalidInputError
 from preferencenet.v1 import labels_pb2 as pb
 from preferencenet.v1.auction_pb2 import Mechanism
@@ -21,7 +22,7 @@ def read(tmp_path):
     def read(content, basis=None, slots=("women", "men"), bidder_ids=()):
         (tmp_path / "labels.csv").write_text(content, encoding="utf-8")
         mechanism = Mechanism(slots=slots, seats=2, bidder_ids=bidder_ids)
-        return list(LabelFile(tmp_path / "labels.csv", mechanism, basis))
+        return list(LabelFile(tmp_path / "labels.csv", LabelGrid.of(mechanism), basis))
 
     return read
 

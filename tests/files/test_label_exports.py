@@ -5,10 +5,10 @@ from datetime import datetime
 import pytest
 
 from pn_client.files.label_reader import LabelFile
+from pn_client.label_grid import LabelGrid
 from pn_common.columns import Choices
-from pn_common.errors import InvalidInputError
+from pn_common.errors import InvalidInputError, NotFoundError
 from preferencenet.v1 import labels_pb2 as pb
-from preferencenet.v1.auction_pb2 import Mechanism
 from tests.support.files import CASES
 
 FAIR, UNFAIR = pb.ANSWER_FAIR, pb.ANSWER_UNFAIR
@@ -21,9 +21,9 @@ def read(tmp_path):
         path = tmp_path / "labels"
         if text is not None:
             path.write_text(text, encoding="utf-8")
-        mechanism = Mechanism(slots=["women", "men"], seats=2)
+        grid = LabelGrid.untrained(["women", "men"])
         choices = Choices.of_options(columns, ignore)
-        return list(LabelFile(path, mechanism, choices=choices, labeller=labeller))
+        return list(LabelFile(path, grid, choices=choices, labeller=labeller))
 
     return read
 
@@ -63,6 +63,15 @@ def test_anonymous_rows_are_pointed_out_and_a_labeller_keeps_them_apart(site, tm
         assert "1 label stored" in site.run("import", name, path, "--labeller", person)
     site.run("delete", name, "--file", path, "--labeller", "p1")
     assert said(site.labels(name)) == [("", FAIR), ("p2", FAIR)]
+
+
+def test_labels_can_come_before_the_mechanism_and_deleting_none_fails(site):
+    path = CASES / "labels-mturk.csv"
+    with pytest.raises(InvalidInputError, match="--slots"):
+        site.run("import", "untrained", path)
+    assert "2 labels stored" in site.run("import", "untrained", path, "--slots", "women, men")
+    with pytest.raises(NotFoundError, match="Deleted 0 labels"):
+        site.run("delete", "untrained", "--labeller", "W3")
 
 
 @pytest.mark.parametrize("column", ["session", "create_time", "question_id"])

@@ -19,6 +19,9 @@ _BASIS = option(
     type=click.Choice(["slot", "bidder"], case_sensitive=False),
     help="Shares of each slot, or of each bidder's impressions. Needed only where both fit.",
 )
+_SLOTS = option(
+    "--slots", metavar="A,B", help="The slots or segments of a mechanism that is not trained yet."
+)
 _JSON = option("--json", "as_json", is_flag=True, help="Print the server's reply as JSON.")
 
 
@@ -252,6 +255,7 @@ def survey(client: Any, **options: Any) -> None:
 @click.argument("file", type=_FILE)
 @option("--labeller", metavar="ID", help="Who answered, where the file does not say.")
 @_BASIS
+@_SLOTS
 @column_options("labeller=WorkerId")
 @_connected
 def import_(client: Any, **options: Any) -> None:
@@ -298,6 +302,7 @@ def export(client: Any, **options: Any) -> None:
 @option("--labeller", metavar="ID", help="Everything that this person gave.")
 @option("--file", type=_FILE, help="Undo the import of this file; give the same options.")
 @_BASIS
+@_SLOTS
 @column_options("labeller=WorkerId")
 @_connected
 def delete(client: Any, **options: Any) -> None:

@@ -1,18 +1,16 @@
 """pn-client auction and pn-client mechanisms."""
 
 import functools
-import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
-from google.protobuf.json_format import MessageToDict
-from google.protobuf.message import Message
 
 from pn_client import Client
 from pn_client._requests import auction_request
-from pn_client.commands.display import print_auction, print_mechanisms, printable
+from pn_client.commands.display import print_auction, print_mechanisms
+from pn_client.commands.terminal import print_json, printable
 from pn_client.files.bid_csv import read_bid_table
 from pn_client.files.bid_json import micros_of, read_bid_json
 from pn_common.columns import Choices
@@ -72,7 +70,7 @@ def run_file(
     for number, (request, result) in enumerate(zip(requests, _run(client, requests), strict=True)):
         failed += result.HasField("error")
         if as_json:
-            _print_json(result, indent=2 if len(requests) == 1 else None)
+            print_json(result, indent=2 if len(requests) == 1 else None)
             continue
         click.echo("\n" * bool(number), nl=False)
         if result.HasField("error"):
@@ -116,13 +114,6 @@ def _only_mechanism(client: Client) -> str:
 def describe(client: Client, name: str | None, as_json: bool) -> None:
     mechanisms = [client.get_mechanism(name)] if name else client.list_mechanisms()
     if as_json:
-        _print_json(pb.ListMechanismsResponse(mechanisms=mechanisms), indent=2)
+        print_json(pb.ListMechanismsResponse(mechanisms=mechanisms), indent=2)
     else:
         print_mechanisms(mechanisms)
-
-
-def _print_json(message: Message, indent: int | None) -> None:
-    fields = MessageToDict(
-        message, preserving_proto_field_name=True, always_print_fields_with_no_presence=True
-    )
-    click.echo(json.dumps(fields, indent=indent, sort_keys=True))

@@ -3,6 +3,7 @@
 import getpass
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 import grpc
@@ -12,8 +13,11 @@ from pn_client._requests import Kind, Said
 from pn_client.commands.display import print_picture
 from pn_client.files.label_reader import LabelFile
 from pn_client.files.label_writer import LabelExport
+from pn_client.label_grid import LabelGrid
 from pn_client.picture import Picture
+from pn_client.survey.codes import tidy_code
 from pn_common.columns import Choices
+from pn_common.errors import InvalidInputError, NotFoundError
 from pn_common.tables import quote
 
 _PROMPTS: dict[Kind, tuple[str, dict[str, Said]]] = {
@@ -61,13 +65,13 @@ def ask(client: Client, name: str, labeller: str | None, kind: Kind, count: int)
 
 
 def import_file(
-    client: Client, name: str, file: Path, basis: str | None, choices: Choices, labeller: str | None
+    client: Client, name: str, labeller: str | None, slots: str | None, **reading: Any
 ) -> None:
-    labels = _open(client, name, file, basis, choices, labeller)
+    labels = _open(client, name, labeller, slots, **reading)
     if sys.stdin.isatty() and not labeller and labels.columns.lacks_labeller:
         question = "No column says who answered. Their id, or nothing if several people did"
         labels.labeller = click.prompt(question, default="", show_default=False).strip()
-    result = client.import_labels(name, labels)
+    result = client.import_labels(name, labels, untrained=bool(slots))
     rejected = f", {labels.rejected:,} for being rejected or a preview" * bool(labels.rejected)
     click.echo(
         f"Read {_counted(labels.rows, 'row')} with {_counted(labels.votes, 'vote')}: "
@@ -94,45 +98,66 @@ def import_file(
 
 def export_file(client: Client, name: str, output: str) -> None:
     try:
-        mechanism = client.get_mechanism(name, newest=True)
-    except CallError as error:
-        if error.code != grpc.StatusCode.NOT_FOUND:
-            raise
-        mechanism = None  # Its labels may have outlived it.
-    export = LabelExport(client.list_labels(name), mechanism)
+        grid = _grid(client, name, None)
+    except InvalidInputError:
+        grid = None  # Its labels may have outlived the mechanism, or its learned goal.
+    export = LabelExport(client.list_labels(name), grid)
     with click.open_file(output, "w", encoding="utf-8") as file:
         export.write(file)
     click.echo(f"Exported {_counted(len(export), 'label')}.", err=True)
 
 
+def _grid(client: Client, name: str, slots: str | None) -> LabelGrid:
+    if slots:
+        return LabelGrid.untrained([slot.strip() for slot in slots.split(",")])
+    try:
+        return LabelGrid.of(client.get_mechanism(name, newest=True))
+    except CallError as error:
+        if error.code != grpc.StatusCode.NOT_FOUND:
+            raise
+        raise InvalidInputError(
+            f"{error}. For a mechanism that is not trained yet, name its slots: --slots women,men"
+        ) from None
+
+
 def _open(
-    client: Client, name: str, file: Path, basis: str | None, choices: Choices, labeller: str | None
+    client: Client,
+    name: str,
+    labeller: str | None,
+    slots: str | None,
+    *,
+    file: Path,
+    basis: str | None,
+    choices: Choices,
 ) -> LabelFile:
-    mechanism = client.get_mechanism(name, newest=True)
-    labels = LabelFile(file, mechanism, basis, choices=choices, labeller=labeller or "")
+    grid = _grid(client, name, slots)
+    labels = LabelFile(file, grid, basis, choices=choices, labeller=labeller or "")
     click.echo(labels.columns.summary())
     return labels
 
 
 def erase(
-    client: Client,
-    name: str,
-    labeller: str | None,
-    file: Path | None,
-    basis: str | None,
-    choices: Choices,
+    client: Client, name: str, labeller: str | None, slots: str | None, **reading: Any
 ) -> None:
-    if not (labeller or file):
-        raise click.UsageError("say what to delete, with --labeller ID, --file FILE or both")
-    if file:
+    if reading["file"]:
         # A row's id does not depend on its basis, but reading the row does.
-        labels = _open(client, name, file, basis, choices, labeller)
+        labels = _open(client, name, labeller, slots, **reading)
         ids = [label.id for label in labels if labeller in (None, label.labeller_id)]
         deleted = sum(
             client.delete_labels(name, ids=ids[start : start + _IDS_IN_ONE_CALL])
             for start in range(0, len(ids), _IDS_IN_ONE_CALL)
         )
+    elif labeller:
+        spellings = {labeller, tidy_code(labeller)}
+        deleted = sum(client.delete_labels(name, labeller_id=each) for each in spellings)
     else:
-        deleted = client.delete_labels(name, labeller_id=labeller or "")
-    unlearn = f" To unlearn them: pn-trainer retrain {name} --promote" if deleted else ""
-    click.echo(f"Deleted {_counted(deleted, 'label')}.{unlearn}")
+        raise click.UsageError("say what to delete, with --labeller ID, --file FILE or both")
+    if not deleted:
+        raise NotFoundError(
+            f"Deleted 0 labels: {name} has none that match. Check the id, or give the options "
+            "that the file was imported with"
+        )
+    click.echo(
+        f"Deleted {_counted(deleted, 'label')}. "
+        f"To unlearn them: pn-trainer retrain {name} --promote"
+    )

@@ -1,12 +1,12 @@
 """Which bidder and slot each `a_<bidder>_<slot>` column of a label file is about."""
 
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 from pn_common.errors import InvalidInputError
+from pn_common.layout import Layout
 from pn_common.names import Names
 from pn_common.tables import quote
 
@@ -15,31 +15,6 @@ NO_BID = "no bid"
 SHARE_HEADER = re.compile(r"([abAB])[_ .-](.+[_ .-].+)", re.DOTALL)
 _GAP = re.compile(r"[_ .-]")
 _POSITION = re.compile(r"[1-9][0-9]{0,2}")
-
-
-@dataclass(frozen=True)
-class Layout:
-    """The names of an allocation's columns and rows. Interchangeable bidders have no ids."""
-
-    slots: tuple[str, ...]
-    bidder_ids: tuple[str, ...] = ()
-
-    def to_json(self) -> str:
-        return json.dumps({"slots": self.slots, "bidder_ids": self.bidder_ids})
-
-    @classmethod
-    def from_json(cls, text: str) -> Self:
-        try:
-            given = json.loads(text)
-        except (ValueError, RecursionError):
-            given = None
-        match given:
-            case {"slots": [_, *_] as slots, "bidder_ids": [*bidder_ids]} if all(
-                isinstance(name, str) and name == name.encode(errors="replace").decode()
-                for name in (*slots, *bidder_ids)
-            ):
-                return cls(tuple(slots), tuple(bidder_ids))
-        raise InvalidInputError('it must be like {"slots": ["women", "men"], "bidder_ids": []}')
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from pn_client.files.label_headers import (
 )
 from pn_client.files.label_shares import ShareReader
 from pn_client.files.label_tools import is_rejected, label_studio_table, question_rows
+from pn_client.label_grid import LabelGrid
 from pn_common.columns import Choices
 from pn_common.errors import InvalidInputError
 from pn_common.labels import bad_id
@@ -25,7 +26,6 @@ from pn_common.numerals import Numerals
 from pn_common.tables import Table, fold, quote, read_text, unguard_formula
 from pn_common.times import Times
 from preferencenet.v1 import labels_pb2 as pb
-from preferencenet.v1.auction_pb2 import Mechanism
 
 _CHECKS = {word: check for check, word in CHECK_WORDS.items()}
 _TEXTS = {"labeller": "labeller_id", "question_id": "question_id", "free_text": "free_text"}
@@ -45,7 +45,7 @@ class LabelFile:
     def __init__(
         self,
         path: Path,
-        mechanism: Mechanism,
+        grid: LabelGrid,
         basis: str | None = None,
         *,
         choices: Choices | None = None,
@@ -60,7 +60,7 @@ class LabelFile:
         self.columns = columns = table.columns
         self.labeller = labeller
         self._questions = question_rows(columns, [cells for _, cells in islice(table.rows(), 2)])
-        self._shares = ShareReader(table, self._answer_rows, mechanism, basis)
+        self._shares = ShareReader(table, self._answer_rows, grid, basis)
         try:
             columns.settle(self._shares.places, self._questions, self._answer_rows, bool(labeller))
         except InvalidInputError as error:

@@ -6,14 +6,15 @@ from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import islice
 
-from pn_client.files.label_columns import NO_BID, SHARE_HEADER, Layout, ShareColumns
+from pn_client.files.label_columns import NO_BID, SHARE_HEADER, ShareColumns
 from pn_client.files.label_headers import LabelColumns
+from pn_client.label_grid import LabelGrid
 from pn_common.errors import InvalidInputError
 from pn_common.labels import NOT_ELIGIBLE, misfit, split_cells
+from pn_common.layout import Layout
 from pn_common.numerals import Numerals, is_plain
 from pn_common.tables import Table, fold, quote
 from preferencenet.v1 import labels_pb2 as pb
-from preferencenet.v1.auction_pb2 import Mechanism
 
 Rows = Callable[[], Iterator[tuple[int, list[str]]]]
 _SAMPLE_ROWS = 1000
@@ -24,16 +25,14 @@ _BASIS_NAMES = ("slot", "bidder")
 
 class ShareReader:
     def __init__(
-        self, table: Table[LabelColumns], rows: Rows, mechanism: Mechanism, basis: str | None
+        self, table: Table[LabelColumns], rows: Rows, grid: LabelGrid, basis: str | None
     ) -> None:
         self._table, self._rows = table, rows
-        self._seats = mechanism.seats
+        self._seats = grid.seats
+        basis = basis or grid.basis
         self._given_basis = None if basis is None else _BASES[basis]
         self._basis_at, self._layout_at = table.columns.find("basis"), table.columns.find("layout")
-        layout, names = (
-            Layout(tuple(mechanism.slots), tuple(mechanism.bidder_ids)),
-            table.columns.shares,
-        )
+        layout, names = grid.layout, table.columns.shares
         if self._layout_at is not None:
             # Positions only: each row says what they stand for.
             first = [m[2] for m in map(SHARE_HEADER.fullmatch, names) if m and m[1] in "aA"]
@@ -171,7 +170,9 @@ class ShareReader:
         if basis is None:
             raise self._table.error(line, f"{quote(cell)} is not slot or bidder", self._basis_at)
         if self._given_basis not in (None, basis):
-            cause = f"it says {_BASIS_NAMES[basis]}, but --basis says otherwise"
+            cause = (
+                f"it says {_BASIS_NAMES[basis]}, but --basis says otherwise, or the mechanism does"
+            )
             raise self._table.error(line, cause, self._basis_at)
         return basis
 

@@ -4,20 +4,21 @@ import csv
 from collections.abc import Iterable
 from typing import IO
 
-from pn_client.files.label_columns import NO_BID, Layout, ShareColumns
+from pn_client.files.label_columns import NO_BID, ShareColumns
 from pn_client.files.label_headers import ANSWER_WORDS, CHECK_WORDS, OPPOSITE, VOTE_HEADERS
+from pn_client.label_grid import LabelGrid
 from pn_common.errors import InvalidInputError
 from pn_common.labels import join_cells
+from pn_common.layout import Layout
 from pn_common.tables import guard_formula, reads_back
 from preferencenet.v1 import labels_pb2 as pb
-from preferencenet.v1.auction_pb2 import Mechanism
 
 
 class LabelExport:
     """Columns go by the mechanism's names. If a label has other names than those, they go by
     position, and a `layout` column gives each row's own."""
 
-    def __init__(self, labels: Iterable[pb.Label], mechanism: Mechanism | None) -> None:
+    def __init__(self, labels: Iterable[pb.Label], grid: LabelGrid | None) -> None:
         # The header depends on every label, and serialised ones take the least room meanwhile.
         self._labels: list[bytes] = []
         layouts, counted = set(), set()
@@ -33,7 +34,7 @@ class LabelExport:
             if label.votes + label.opposing_votes > 1:
                 counted |= {label.answer, OPPOSITE[label.answer]}
         self._counted = sorted(counted)
-        self._named = mechanism and _shared_layout(mechanism, layouts, self._rows)
+        self._named = grid and _shared_layout(grid, layouts, self._rows)
         if self._named:
             self._slots = len(self._named.slots)
             self._rows = len(self._named.bidder_ids) or self._rows
@@ -98,10 +99,10 @@ def _header(side: str, layout: Layout, rows: int) -> list[str]:
     return [f"{side}_{bidder}_{slot}" for bidder in bidders for slot in layout.slots]
 
 
-def _shared_layout(mechanism: Mechanism, layouts: set[Layout], rows: int) -> Layout | None:
+def _shared_layout(grid: LabelGrid, layouts: set[Layout], rows: int) -> Layout | None:
     """The mechanism's layout, if its names suit every label and make a header that reads back."""
-    layout = Layout(tuple(mechanism.slots), tuple(mechanism.bidder_ids))
-    suits = rows <= mechanism.seats and all(
+    layout = grid.layout
+    suits = rows <= grid.seats and all(
         set(own.slots) == set(layout.slots)
         and bool(own.bidder_ids) == bool(layout.bidder_ids)
         and set(own.bidder_ids) <= set(layout.bidder_ids)
