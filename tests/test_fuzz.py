@@ -145,8 +145,9 @@ def auction_request(path):
 def label_request(path):
     with suppress(DecodeError):
         label = labels_pb2.Label.FromString(path.read_bytes())
-        Intake(FEED.auction).labels([label])
-        assert 0 <= FEED.score(*Intake(FEED.auction).arrays([label.a])) <= 1
+        Intake(FEED.grid).labels([label])
+        matched = Intake(FEED.grid).allocations([label.a])
+        assert 0 <= FEED.score(matched.shares, matched.eligible) <= 1
 
 
 def manifest(path):

@@ -19,6 +19,10 @@ from pn_common.errors import InvalidInputError
 MAX_FILE_BYTES = 2**30
 ZIP = b"PK\x03\x04"
 ZIP_ERRORS = (BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
+NO_TEXT = ["", "-", "null", "NULL", "\\N"]
+"""The markers for a missing name. They are fewer than for a number: NA and None may be names."""
+WHOLE_ID = r"^([0-9]+)\.0$"
+"""How pandas writes a whole number in a column that has gaps."""
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SEPARATORS = ",;\t|"
 _ROWS_ABOVE_HEADER = 50
@@ -76,6 +80,10 @@ def decode(content: bytes, path: Path) -> str:
 def fold(name: str) -> str:
     """A name without its case, spaces and punctuation: `Votes A` and `votes_a` fold alike."""
     return _NOT_A_LETTER.sub("", unicodedata.normalize("NFKC", name).casefold())
+
+
+def tidy_id(cell: str) -> str:
+    return re.sub(WHOLE_ID, r"\1", cell) if cell.endswith(".0") else cell
 
 
 def quote(text: str) -> str:

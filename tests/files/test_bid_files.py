@@ -1,14 +1,17 @@
 import json
 
 import pytest
-from google.protobuf.json_format import MessageToDict
+from google.protobuf.json_format import MessageToDict, Parse
 
 from pn_client.files.bid_csv import read_bid_table
 from pn_client.files.bid_json import read_bid_json
 from pn_common.columns import Choices
 from pn_common.errors import InvalidInputError
+from pn_core.bundles import rollout
 from preferencenet.v1 import auction_pb2 as pb
 from tests.support.files import CASES
+from tests.support.ranked import make_ranked
+from tests.support.server import eventually
 
 FEED = pb.Mechanism(slots=["women", "men"], currency="USD")
 SEARCH = pb.Mechanism(
@@ -135,6 +138,7 @@ def test_a_key_may_be_several_columns():
         ("bidder,women (EUR),men\na,1,1", "", "'EUR'.*USD"),
         ("bidder,women,men\na,1,¥150", "", "line 2, column 'men'.*'¥'"),
         ("auction,bidder,women,men\n1.2E+18,a,1,1", "", "rounded"),
+        ("auction,bidder,women,men\n-,-,-,-", "", "line 2: its auction is empty"),
         ("bidder,women,men\na,1,1", "price=men", "--column has no 'price'"),
         ("bidder,women,men\na,1,1", "floor=least", "no column 'least'"),
     ],
@@ -164,7 +168,7 @@ def test_candidates_are_the_same_from_csv_and_from_json():
     }
     (from_csv,), notes = table(
         "auction,bidder,ad_id,bid,quality,floor,Kind,page,segment,positions\n"
-        "7,a,1,1.20,3%,0.1,5,home,Women,1\n7,b,,0.9,,0.5,,home,,\n7,c,,null,1,0.1,,,,\n",
+        "7,a,1,1.20,3%,0.1,5,home,women,1\n7,b,,0.9,,0.5,,home,,\n7,c,,null,1,0.1,,,,\n",
         SEARCH,
         "category=Kind",
     )
@@ -185,3 +189,29 @@ def test_bad_candidates_name_the_cause():
         table("bidder,bid,page\na,1,home\nb,1,cart\n", SEARCH)
     with pytest.raises(InvalidInputError, match="a candidate is like"):
         read_bid_json(CASES, '{"candidates": [{"bidder_id": "a"}]}')
+
+
+def test_a_ranked_file_runs_as_the_same_call_would(site, tmp_path):
+    bundle = make_ranked("squashed", name="ranked-file")
+    site.models.publish(bundle)
+    rollout.promote(site.models, bundle.name, bundle.version, force=True)
+    eventually(lambda: bundle.name in [each.name for each in site.client.list_mechanisms()])
+    (tmp_path / "ads.csv").write_text(
+        "bidder,bid,quality,floor\na,2,0.03,9\nb,1.5,0.02,9\nc,1,NaN,9\n"
+    )
+    options = "--floor 0.4 --segment Women --context page=page1 --positions 1 --explain --seed 3"
+    printed = site.run("auction", bundle.name, tmp_path / "ads.csv", "--json", *options.split())
+    ads = [("a", 2_000_000, 0.03), ("b", 1_500_000, 0.02), ("c", 1_000_000, float("nan"))]
+    expected = site.client.run_auction(
+        bundle.name,
+        candidates=[{"bidder_id": id_, "bid_micros": bid, "quality": q} for id_, bid, q in ads],
+        bid_floor_micros=400_000,
+        segment="women",
+        context={"page": "page1"},
+        positions=1,
+        explain=True,
+    )
+    result = Parse(printed, pb.RunAuctionResponse())
+    assert [award.bidder_id for award in result.awards] == ["a"]
+    for field in ("awards", "bidders", "rejected_bids", "warnings"):
+        assert getattr(result, field) == getattr(expected, field)

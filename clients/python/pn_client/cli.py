@@ -234,6 +234,7 @@ def label(client: Any, **options: Any) -> None:
     metavar="NAME",
     help="A name under which a proxy publishes the survey. May be repeated.",
 )
+@column_options("free_text=Why")
 @_connected
 def survey(client: Any, **options: Any) -> None:
     """Serve a web page on which anyone can answer questions.

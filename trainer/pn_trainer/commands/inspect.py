@@ -44,7 +44,7 @@ def inspect(
 
     \b
     Examples:
-      pn-trainer inspect bids.csv --spec search.toml
+      pn-trainer inspect examples/bid-log.csv --spec search.toml
       pn-trainer inspect export/ --column auction=date --column auction=id --column bid=CPM
     """
     from pn_trainer.traffic.log_spec import first_spec

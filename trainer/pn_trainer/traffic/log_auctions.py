@@ -155,6 +155,8 @@ class Auctions:
         for pair in np.flatnonzero(same & (np.diff(bidder[at]) != 0))[:1]:
             cause = spelled_twice(names[code] for code in bidder[at[pair : pair + 2]])
             raise InvalidInputError(f"{self._place(at[pair + 1])}: {cause}")
+        first, second = (quote(names[code]) for code in suspects[:2])
+        self._notes.append(f"Bidders such as {first} and {second} count as different ones.")
 
     def _times(self) -> NDArray[np.float64] | None:
         if "time" not in self._rows:

@@ -14,12 +14,10 @@ from pn_common.currencies import MICROS_IN, amount_in_micros, check_currency
 from pn_common.errors import InvalidInputError
 from pn_common.money import MAX_MICROS
 from pn_common.numerals import NumberReader, is_missing
-from pn_common.tables import quote
+from pn_common.tables import NO_TEXT, WHOLE_ID, quote
 from pn_common.times import time_formats
 from pn_trainer.traffic.log_sources import Batch
 
-_NO_TEXT = ["", "null", "NULL", "\\N"]
-"""Fewer than for numbers: NA and None may well be names."""
 _THOUSANDS_OR_DECIMALS = r"^[1-9][0-9]{0,2}\.[0-9]{3}$"
 _ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _ISO_FORMATS = ("%Y-%m-%d %H:%M:%S%.f%#z", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M", "%Y-%m-%d")
@@ -51,14 +49,16 @@ class Cells:
         cells = self.rows[str(place)]
         if cells.dtype.is_integer():
             return cells.cast(pl.String)
+        if cells.dtype.is_float():
+            return cells.fill_nan(None).cast(pl.String).str.replace(WHOLE_ID, "$1")
         cells = cells.cast(pl.String).str.strip_chars()
-        return cells.set(cells.is_in(_NO_TEXT).fill_null(False), None)
+        return cells.set(cells.is_in(NO_TEXT).fill_null(False), None)
 
     def ids(self, place: int) -> pl.Series:
         ids = self.text(place)
         if ids.str.contains(r"[.,+]").any():
             self.refuse(ids.str.contains(ROUNDED_ID), place, ROUNDED_ID_CAUSE)
-            ids = ids.str.replace(r"^([0-9]+)\.0$", "$1")
+            ids = ids.str.replace(WHOLE_ID, "$1")
         return ids
 
     def check_currency(self, place: int) -> None:

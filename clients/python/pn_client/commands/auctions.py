@@ -15,6 +15,7 @@ from pn_client.files.bid_csv import read_bid_table
 from pn_client.files.bid_json import micros_of, read_bid_json
 from pn_common.columns import Choices
 from pn_common.errors import InvalidInputError
+from pn_common.names import Names
 from pn_common.tables import read_text
 from preferencenet.v1 import auction_pb2 as pb
 
@@ -63,6 +64,9 @@ def run_file(
         if seed is not None:
             # Draws are hashes of the seed, so those of neighbouring seeds are independent.
             request.seed = (seed + number) % 2**64
+        if request.segment:
+            segments = describe(request.mechanism, request.mechanism_version).ranked.segments
+            request.segment = Names(segments).find(request.segment) or request.segment
         for floor in floors:
             _set_floor(request, floor, describe(request.mechanism, request.mechanism_version))
 

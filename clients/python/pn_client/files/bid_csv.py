@@ -1,11 +1,9 @@
 """Auctions from a CSV file of bids. The formats are in docs/files.md."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from pn_client.files.bid_rows import BidRow, understand
-from pn_common.bid_columns import ROUNDED_ID, ROUNDED_ID_CAUSE
 from pn_common.columns import Choices
 from pn_common.errors import InvalidInputError
 from pn_common.names import Names, spelled_twice
@@ -37,10 +35,7 @@ def read_bid_table(
     auctions: dict[tuple[str, ...], _Auction] = {}
     for line, cells in table.rows(columns.used):
         row = BidRow(table, numerals, line, cells, notes)
-        for place in [*columns.places.get("auction", ()), columns.require("bidder")]:
-            if re.match(ROUNDED_ID, cells[place]):
-                raise table.error(line, ROUNDED_ID_CAUSE, place)
-        key = tuple(cells[place] for place in columns.places.get("auction", ()))
+        key = tuple(row.ids("auction"))
         if not all(key):
             raise row.error("its auction is empty")
         if key not in auctions:
@@ -104,9 +99,9 @@ class _SlotsAuction(_Auction):
             if floor is not None and self.request.floor_micros.setdefault(slot, floor) != floor:
                 raise row.error(f"an earlier row gives {quote(slot)} another floor")
         given = {slot: micros for slot, micros in prices.items() if micros is not None}
-        if given and not (row.text("bidder") and all(given)):
+        if given and not (row.bidder and all(given)):
             raise row.error("a bid needs a bidder and a slot")
-        if not (bidder := row.text("bidder")):
+        if not (bidder := row.bidder):
             return
         bidder = self._bidders.find(bidder) or bidder
         if bidder not in self._bids:
@@ -124,8 +119,7 @@ class _RankedAuction(_Auction):
 
     def add(self, row: BidRow) -> None:
         request, ranked = self.request, self.mechanism.ranked
-        segment = self.shared(row, "segment")
-        request.segment = Names(ranked.segments).find(segment) or segment
+        request.segment = self.shared(row, "segment")
         if self.shared(row, "positions") and (positions := row.number("positions")) is not None:
             if not (0 <= positions < 2**31 and positions.is_integer()):
                 raise row.error("positions must be a whole number, from 0")
@@ -134,7 +128,7 @@ class _RankedAuction(_Auction):
             if value := self.shared(row, key):
                 request.context[key] = value
         bid, floor = row.bid(row.columns.require("bid")), row.micros(row.columns.find("floor"))
-        if not row.text("bidder"):
+        if not row.bidder:
             if bid is not None:
                 raise row.error("a bid needs a bidder")
             request.bid_floor_micros = max(request.bid_floor_micros, floor or 0)
@@ -143,7 +137,7 @@ class _RankedAuction(_Auction):
                 row.note("it has no quality, so that is taken as 1")
             attributes = {key: row.text(key) for key in ranked.attributes if key != "bidder"}
             request.candidates.add(
-                bidder_id=row.text("bidder"),
+                bidder_id=row.bidder,
                 ad_id=row.text("ad"),
                 bid_micros=bid,
                 quality=quality,

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Sequence
 
-from pn_common.bid_columns import BidColumns
+from pn_common.bid_columns import ROUNDED_ID, ROUNDED_ID_CAUSE, BidColumns
 from pn_common.columns import Choices
 from pn_common.currencies import amount_in_micros, check_currency
 from pn_common.errors import InvalidInputError
 from pn_common.names import Names
 from pn_common.numerals import Numerals, is_missing
-from pn_common.tables import MissingColumnError, Table, quote
+from pn_common.tables import NO_TEXT, MissingColumnError, Table, quote, tidy_id
 from preferencenet.v1.auction_pb2 import FORMAT_RANKED, Mechanism
 
 _NOT_FINITE = re.compile(r"(?i)[-+]?(?:nan|inf|infinity)")
@@ -90,6 +90,7 @@ class BidRow:
         self.columns = table.columns
         self._table, self._numerals, self._notes = table, numerals, notes
         self._line, self._cells = line, cells
+        (self.bidder,) = self.ids("bidder")
         for place in self.columns.places["currency"]:
             try:
                 check_currency(
@@ -105,7 +106,16 @@ class BidRow:
         self._notes.append(f"{self.error(cause, place)}.")
 
     def text(self, role: str) -> str:
-        return "" if (place := self.columns.find(role)) is None else self._cells[place]
+        place = self.columns.find(role)
+        return "" if place is None or self._cells[place] in NO_TEXT else self._cells[place]
+
+    def ids(self, role: str) -> list[str]:
+        """The cell of each of a role's columns."""
+        places = self.columns.places.get(role, ())
+        for place in places:
+            if re.match(ROUNDED_ID, self._cells[place]):
+                raise self.error(ROUNDED_ID_CAUSE, place)
+        return ["" if self._cells[at] in NO_TEXT else tidy_id(self._cells[at]) for at in places]
 
     def bid(self, place: int) -> int | None:
         """One price that a calculation spoiled is listed, and does not lose the whole file."""

@@ -23,7 +23,7 @@ from pn_common.columns import Choices
 from pn_common.errors import InvalidInputError
 from pn_common.labels import bad_id
 from pn_common.numerals import Numerals
-from pn_common.tables import Table, fold, quote, read_text, unguard_formula
+from pn_common.tables import Table, fold, quote, read_text, tidy_id, unguard_formula
 from pn_common.times import Times
 from preferencenet.v1 import labels_pb2 as pb
 
@@ -116,6 +116,8 @@ class LabelFile:
         for field, place in self._text_at.items():
             if text := self._text(line, cells, place, is_id=field != "free_text"):
                 setattr(label, field, text)
+        if "submission" in self.columns.places:
+            label.labeller_id = tidy_id(label.labeller_id)
         self._read_answer(line, cells, label)
         share_at = {}
         if self._check_at is not None and (cell := cells[self._check_at]):
@@ -194,7 +196,7 @@ class LabelFile:
         digest.update(f"{said} {label.labeller_id}\n{label.free_text}".encode())
         for name, place in self._others:
             if cells[place]:
-                digest.update(f"\0{name}\0{cells[place]}".encode())
+                digest.update(f"\0{name}\0{tidy_id(cells[place])}".encode())
         content = digest.hexdigest()
         self._repeats[content] += 1
         return f"{content}-{self._repeats[content]}"

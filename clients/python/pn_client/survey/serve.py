@@ -17,8 +17,8 @@ from pn_client.files.label_reader import LabelFile
 from pn_client.label_grid import LabelGrid
 from pn_client.survey.app import MAX_REQUEST_BYTES, create_app
 from pn_client.survey.script import write_script
+from pn_common.columns import Choices
 from pn_common.errors import InvalidInputError
-from preferencenet.v1.auction_pb2 import Mechanism
 from preferencenet.v1.labels_pb2 import Label
 
 _MAX_EXAMPLES = 20
@@ -31,6 +31,7 @@ def serve(
     kind: Kind | None,
     definition: str | None,
     examples: Path | None,
+    choices: Choices,
     count: int,
     host: str,
     port: int,
@@ -42,7 +43,7 @@ def serve(
     mechanism = client.get_mechanism(name, newest=True)
     grid = LabelGrid.of(mechanism)
     client.submit_labels(name, [])  # A wrong token or a broken store fails here, not on a visitor.
-    worked = _read_examples(examples, mechanism, kind) if examples else []
+    worked = _read_examples(examples, grid, choices, kind) if examples else []
     script = write_script(name, grid, kind, definition, worked, count)
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -83,9 +84,10 @@ def _host_name(given: str) -> str:
     return name
 
 
-def _read_examples(path: Path, mechanism: Mechanism, kind: Kind) -> list[Label]:
+def _read_examples(path: Path, grid: LabelGrid, choices: Choices, kind: Kind) -> list[Label]:
     """One file can serve both kinds of survey: each takes the rows of its own kind."""
-    labels = LabelFile(path, mechanism, LabelGrid.of(mechanism).basis or "slot")
+    labels = LabelFile(path, grid, grid.basis or "slot", choices=choices)
+    click.echo(labels.columns.summary(), err=True)
     examples = [
         label for label in labels if label.answer and label.HasField("b") == (kind == "comparison")
     ]
