@@ -109,10 +109,12 @@ def test_goals_are_met_shown_and_replayed(server):
 
     assert worst_gap(exposure) <= 0.05 < worst_gap(unsteered) / 2
     assert parity.furthest[0].gap == pytest.approx(worst_gap(exposure))
-    assert parity.state == small.state == pb.GOAL_STATE_ON_TRACK and parity.judged >= 10
+    assert parity.state == small.state == pb.GOAL_STATE_ON_TRACK
+    assert parity.judged >= 10
     of_small = sum(amount for (ad, _), amount in exposure.items() if MARKET.size[int(ad[2:])])
     assert 0.3 <= small.standing == pytest.approx(of_small / exposure.total())
-    assert answers[-1].preference_met and not answers[-1].HasField("preference_score")
+    assert answers[-1].preference_met
+    assert not answers[-1].HasField("preference_score")
 
     eventually(lambda: server.metric("pn_goal_standing", goal="small") == small.standing)
     assert server.metric("pn_delivery_exposure", segment="men") == reply.exposure["men"]

@@ -80,7 +80,8 @@ def test_parity_pushes_only_near_its_limit_and_only_in_known_segments():
     board.add("skewed", [560, 440])
     assert board.pushes("even") == board.pushes("stranger") == [0, 0, 0]
     women, men, unknown = board.pushes("skewed")
-    assert women < 0 < men and unknown == 0
+    assert women < 0 < men
+    assert unknown == 0
     # At the limit, the pushes cancel: the bidder is steered, not held back.
     assert 0.55 * women + 0.45 * men == pytest.approx(0, abs=1)
     standing = board.standing()

@@ -75,9 +75,11 @@ def test_every_reader_ends_with_every_write_once(url):
 
     store.compact("jobs", WINDOW_S / 2)
     news = store.read("jobs", 9, None)
-    assert len(news.contents) == 3 and summed(news.pages) == truth
+    assert len(news.contents) == 3
+    assert summed(news.pages) == truth
     store.compact("jobs", 2 * WINDOW_S)
-    assert not store.read("jobs", 9, None).contents and not store.read("other", 9, None).contents
+    assert not store.read("jobs", 9, None).contents
+    assert not store.read("other", 9, None).contents
     assert store.append("jobs", write, 2 * WINDOW_S), "its receipt has expired too"
     store.close()
 

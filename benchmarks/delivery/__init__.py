@@ -1,0 +1,1 @@
+"""Delivery goals on simulated job boards. Run `python -m benchmarks.delivery --help`."""
