@@ -14,7 +14,7 @@ from pn_common.errors import BrokenBundleError
 from pn_core.bundles.bundle import LABELS, WEIGHTS
 from pn_core.bundles.manifest import FORMAT_VERSION
 from pn_core.bundles.models import Models
-from pn_trainer.report import render
+from pn_trainer.report.page import render
 from pn_trainer.traffic.logged_market import open_market
 from tests.support.bundles import make_spec
 from tests.support.trainer import pn_trainer
@@ -29,7 +29,7 @@ def test_a_bundle_opens_whole(name):
     assert len(bundle.pool.allocations) == len(bundle.pool.pairs) > 1000
     assert safetensors.numpy.load(bundle.files[WEIGHTS])
     assert len(safetensors.numpy.load(bundle.files[LABELS])["fingerprints"]) == 0
-    assert bundle.version in render(bundle)
+    assert bundle.version in render(bundle, Models(STORED / "models"))
 
 
 def test_logged_auctions_replay_with_the_same_awards():

@@ -31,12 +31,16 @@ def pack_sample(requests: Sequence[Request]) -> bytes:
     return zstandard.compress(msgspec.json.Encoder().encode_lines(requests))
 
 
+def sample_of(bundle: Bundle) -> list[Request]:
+    """Empty for a bundle of format 1."""
+    if SAMPLE not in bundle.files:
+        return []
+    return msgspec.json.Decoder(Request).decode_lines(zstandard.decompress(bundle.files[SAMPLE]))
+
+
 def compare_revenue(new: Bundle, current: Bundle) -> RevenueComparison | None:
     """On the new version's sample or else the current one's. None if neither has a sample."""
-    packed = new.files.get(SAMPLE) or current.files.get(SAMPLE)
-    if packed is None:
-        return None
-    requests = msgspec.json.Decoder(Request).decode_lines(zstandard.decompress(packed))
+    requests = sample_of(new) or sample_of(current)
     # A version may refuse a request that names a slot which only the other one has.
     earned = [
         (one.expected_revenue_micros, other.expected_revenue_micros)

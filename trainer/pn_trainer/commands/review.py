@@ -41,8 +41,9 @@ def evaluate(
 
     from pn_trainer.pipeline import training
     from pn_trainer.report import summary
+    from pn_trainer.report.progress import progress_bars
 
-    with summary.progress_bars() as bars:
+    with progress_bars() as bars:
         task = bars.add_task("Auditing", total=1)
         audit = training.audit(
             bundle, auctions, searched, seed, lambda part: bars.advance(task, part)
@@ -75,8 +76,8 @@ def report(name: str, models: Path, version: str | None, output: Path | None) ->
     store = open_models(models)
     bundle = store.open(name, latest(store, name, version))
 
-    from pn_trainer.report import render
+    from pn_trainer.report.page import render
 
     output = output or Path(f"{name}-report.html")
-    output.write_text(render(bundle), encoding="utf-8")
+    output.write_text(render(bundle, store), encoding="utf-8")
     click.echo(f"Wrote {output}")

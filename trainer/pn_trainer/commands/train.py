@@ -94,8 +94,9 @@ def _train(
     from pn_trainer.pipeline.devices import choose_device
     from pn_trainer.pipeline.workshop import Workshop
     from pn_trainer.report import summary
+    from pn_trainer.report.progress import progress_bars
 
-    with summary.progress_bars() as bars:
+    with progress_bars() as bars:
         bundle = training.train(spec, Workshop(models, labels, choose_device(device), bars))
     manifests = {bundle.version: bundle.manifest}
     if old:

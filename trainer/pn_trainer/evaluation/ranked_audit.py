@@ -13,6 +13,7 @@ from pn_core.formats.ranked.other_bids import OtherBids
 from pn_core.formats.ranked.pricing import Winners, price
 from pn_core.formats.ranked.ranking import Field, rank
 from pn_core.formats.ranked.scoring import Scoring
+from pn_trainer.evaluation.means import RunningMeans
 from pn_trainer.evaluation.ranked_baselines import (
     Awards,
     ReserveSearch,
@@ -133,4 +134,6 @@ def _sales(traffic: RankedTraffic, awards: Awards, rows: Bools, auctions: Bools)
 
 
 def _mean(sample: Floats) -> Estimate:
-    return Estimate(value=sample.mean(), error=sample.std() / max(len(sample) - 1, 1) ** 0.5)
+    means = RunningMeans()
+    means.add({"": sample})
+    return means[""]

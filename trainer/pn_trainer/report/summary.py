@@ -1,10 +1,8 @@
 """Audits and labels as rows of text, for the terminal and for the report."""
 
-import math
 from functools import singledispatch
 
 from rich.console import Console
-from rich.progress import Progress, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -13,13 +11,8 @@ from pn_core.formats.ranked.manifest import RankedManifest
 from pn_core.formats.slots.manifest import SlotsManifest
 from pn_trainer.evaluation.gates import regret_budget
 from pn_trainer.report.delivery_summary import delivery_figures
+from pn_trainer.report.numbers import decimals_for
 from pn_trainer.specs.slots import SlotsSpec
-
-
-def progress_bars() -> Progress:
-    """On standard error, so that standard output holds results only."""
-    columns = (*Progress.get_default_columns()[:3], TimeElapsedColumn())
-    return Progress(*columns, console=Console(stderr=True), refresh_per_second=2)
 
 
 @singledispatch
@@ -34,7 +27,7 @@ def _(manifest: SlotsManifest) -> dict[str, str]:
     if audit is None:
         return {}
     spec = SlotsSpec.model_validate(manifest.spec)
-    digits = max(2, 3 - math.floor(math.log10(max(audit.revenue.value, 1e-6))))
+    digits = decimals_for(audit.revenue.value)
     currency, regret = manifest.auction.currency, audit.regret
 
     def money(estimate: Estimate, extra: int = 0) -> str:
@@ -45,9 +38,16 @@ def _(manifest: SlotsManifest) -> dict[str, str]:
     rows["share sold"] = _percent(audit.share_sold)
     if audit.scorer_pca:
         judge = "the rule's formula" if spec.preference.explicit else "the scorer's own verdict"
-        rows[f"PCA, by {judge}"] = _percent(audit.scorer_pca)
+        rows[f"fair auctions (PCA), by {judge}"] = _percent(audit.scorer_pca)
     if audit.rule_pca:
-        rows["PCA, by the simulated rule"] = _percent(audit.rule_pca)
+        rows["fair auctions (PCA), by the simulated rule"] = _percent(audit.rule_pca)
+    if audit.fairness_cost:
+        rows["revenue that fairness costs"] = money(audit.fairness_cost)
+    if crowded := audit.crowded:
+        rows[f"revenue with more than {manifest.auction.seats} bidders"] = money(crowded.revenue)
+        rows["  the tuned simple auction's"] = money([*crowded.baselines.values()][-1])
+        if crowded.scorer_pca:
+            rows["  fair auctions (PCA)"] = _percent(crowded.scorer_pca)
     rows["auctions searched for regret"] = f"{regret.auctions:,}"
     if manifest.seated.strategyproof:
         clean = regret.mean.value == regret.under_floor.value
@@ -62,7 +62,7 @@ def _(manifest: SlotsManifest) -> dict[str, str]:
         rows["  mean, with bids in the trained range"] = money(regret.in_range, 1)
     if manifest.conditions.max_floor_micros:
         rows["  mean, from bidders under a floor"] = money(regret.under_floor, 1)
-    rows["revenue in the searched auctions"] = money(regret.truthful_revenue)
+    rows["revenue in just the searched auctions"] = money(regret.truthful_revenue)
     rows["  if each makes the best bid found"] = money(regret.best_response_revenue)
     return rows
 
@@ -72,7 +72,7 @@ def _(manifest: RankedManifest) -> dict[str, str]:
     audit = manifest.audit
     if audit is None:
         return {}
-    digits = max(2, 3 - math.floor(math.log10(max(1e-9, audit.revenue.value))))
+    digits = decimals_for(audit.revenue.value)
 
     def money(estimate: Estimate) -> str:
         return f"{estimate.value:,.{digits}f} ± {estimate.error:,.{digits}f}"
@@ -101,7 +101,7 @@ def _(manifest: RankedManifest) -> dict[str, str]:
 
 def label_figures(manifest: Manifest) -> dict[str, str]:
     if manifest.preference is None:
-        return {"preference": "none: trained for revenue alone"}
+        return {"preference": "none learned from labels"}
     use = manifest.preference.labels
     rows = {"pass mark": manifest.preference.pass_mark}
     if use.held_out_accuracy is None:

@@ -27,7 +27,7 @@ from pn_trainer.pipeline.compute import share_cores
 from pn_trainer.pipeline.devices import choose_device
 from pn_trainer.pipeline.recipes import preference_source
 from pn_trainer.pipeline.workshop import Workshop
-from pn_trainer.report.summary import progress_bars
+from pn_trainer.report.progress import progress_bars
 from pn_trainer.specs.slots import SlotsSpec
 
 _ONE_AT_A_TIME = threading.Lock()
