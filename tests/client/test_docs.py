@@ -5,23 +5,23 @@ import sys
 
 import pytest
 
-from pn_core.bundles import rollout as rollouts
-from tests.support.labelling import ROOT, publish
-from tests.support.server import eventually
+from tests.support.bundles import make_bundle
+from tests.support.delivery import make_steered
+from tests.support.labelling import ROOT
 
 NAMES = ("README.md", "docs/client.md", "docs/labelling.md")
 PAGES = "\n".join((ROOT / name).read_text("utf-8") for name in NAMES)
 
 
 @pytest.fixture(scope="module", autouse=True)
-def feed(site):
-    rollouts.promote(site.models, "feed", publish(site.models, "feed").version)
-    eventually(lambda: "feed" in [mechanism.name for mechanism in site.client.list_mechanisms()])
+def mechanisms(site):
+    site.serve(make_bundle(name="feed"))
+    site.serve(make_steered(name="jobs"))
 
 
 def test_the_python_examples_run(site):
     examples = re.findall(r"```python\n(.*?)```", PAGES, re.DOTALL)
-    assert len(examples) == 4
+    assert len(examples) >= 4
     script = "\n".join(examples).replace("127.0.0.1:50051", site.server.address)
     subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
 

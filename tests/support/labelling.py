@@ -53,12 +53,17 @@ class Site:
             eventually(lambda: bundle.name in [m.name for m in self.client.list_mechanisms()])
         return bundle.name
 
+    def serve(self, bundle):
+        self.models.publish(bundle)
+        rollouts.promote(self.models, bundle.name, bundle.version)
+        eventually(lambda: bundle.version in [m.version for m in self.client.list_mechanisms()])
+
     def labels(self, name):
         return list(self.client.list_labels(name))
 
     def for_training(self, name):
-        newest = self.models.manifest(name, self.models.versions(name)[-1])
-        return stored_labels(self.labels_url, name, newest.auction)
+        newest = self.models.open(name, self.models.versions(name)[-1])
+        return stored_labels(self.labels_url, name, newest.grid)
 
     def run(self, *arguments, typed=None):
         """What pn-client prints, run in this process for speed. A user's mistake is raised."""
@@ -76,8 +81,9 @@ class Site:
 @contextmanager
 def running_site(home, *server_options):
     models, labels_url = Models(home / "models"), f"sqlite:///{home}/labels.db"
+    options = "--delivery", f"sqlite:///{home}/delivery.db", *server_options
     with (
-        running_server(models.root, labels_url, *server_options) as server,
+        running_server(models.root, labels_url, *options) as server,
         Client(server.address, timeout_s=60) as client,
     ):
         yield Site(models, labels_url, server, client)

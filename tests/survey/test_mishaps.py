@@ -89,6 +89,14 @@ def test_closing_text_from_a_second_tab_is_kept_and_the_code_takes_two_clicks(vi
     assert (visitor.place, visitor.code == code) == ("Welcome", False)
 
 
+def test_the_code_erases_the_answers_however_it_is_capitalised(site, survey, visitor, stored):
+    visitor.press("1")
+    erase = "delete", survey[0], "--labeller", visitor.code.upper()
+    assert "Deleted 1 label" in site.run(*erase)
+    assert stored() == []
+    assert site.run_process(*erase).returncode != 0
+
+
 def test_two_surveys_of_one_mechanism_are_apart(site, survey, visitor):
     code = visitor.code
     with running_survey(site.server.address, survey[0], "--count", 8) as other:

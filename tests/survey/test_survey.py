@@ -158,9 +158,10 @@ def test_it_is_private_by_default(site):
                 statuses.append(connection.getresponse().status)
         assert statuses == [200, 200, 400]
         for scheme in ("http", "https"):
-            with closing(http.client.HTTPConnection(url.split("/")[2], timeout=30)) as connection:
-                connection.request("GET", "/", headers={"X-Forwarded-Proto": scheme})
-                cookie = connection.getresponse().getheader("Set-Cookie")
-            assert ("Secure" in cookie) == (scheme == "https")
+            for header in ({"X-Forwarded-Proto": scheme}, {"Origin": f"{scheme}://survey.test"}):
+                with closing(http.client.HTTPConnection(url.split("/")[2], timeout=30)) as direct:
+                    direct.request("GET", "/", headers=header)
+                    cookie = direct.getresponse().getheader("Set-Cookie")
+                assert ("Secure" in cookie) == (scheme == "https")
         taken = site.run_process("survey", site.mechanism(), "--port", url.split(":")[2].strip("/"))
         assert "choose another --host or --port" in taken.stderr

@@ -196,7 +196,7 @@ def label(client: Any, **options: Any) -> None:
     Example:
       pn-client label feed --kind comparison --count 30
     """
-    from pn_client.commands.labels import ask
+    from pn_client.commands.asking import ask
 
     ask(client, **options)
 

@@ -65,6 +65,8 @@ class Picture:
         cells = join_cells(allocation.shares, allocation.eligible)
         rows = [cells[start : start + len(slots)] for start in range(0, len(cells), len(slots))]
         by_bidder = allocation.basis == BASIS_BIDDER
+        if by_bidder and delivery_rows and all(row == rows[0] for row in rows):
+            rows = rows[:1]  # The scorer judges one ad as a table that repeats its row.
         if delivery_rows and ids and not by_bidder:
             bidders = _by_initial(ids, [f"{delivery_rows}: {id_}" for id_ in ids])
         else:

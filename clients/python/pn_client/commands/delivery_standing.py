@@ -3,7 +3,15 @@
 from collections.abc import Iterator, Mapping
 
 from pn_client import Client
-from pn_client.commands.terminal import echo, enum_words, print_json, printable, styled, table
+from pn_client.commands.terminal import (
+    counted,
+    echo,
+    enum_words,
+    print_json,
+    printable,
+    styled,
+    table,
+)
 from preferencenet.v1 import auction_pb2 as pb
 
 _COLOURS = {pb.GOAL_STATE_ON_TRACK: "green", pb.GOAL_STATE_OFF_TRACK: "red"}
@@ -80,5 +88,4 @@ def _shares(exposure: Mapping[str, float], segments: list[str]) -> list[str]:
 
 def _duration(seconds: int) -> str:
     unit, length = next(item for item in _TIME_UNITS.items() if seconds % item[1] == 0)
-    count = seconds // length
-    return f"{count} {unit}{'' if count == 1 else 's'}"
+    return counted(seconds // length, unit)

@@ -1,6 +1,5 @@
-"""pn-client label, import, export and delete."""
+"""pn-client import, export and delete."""
 
-import getpass
 import sys
 from pathlib import Path
 from typing import Any
@@ -8,60 +7,16 @@ from typing import Any
 import click
 import grpc
 
-from pn_client import CallError, Client, label_for
-from pn_client._requests import Kind, Said
-from pn_client.commands.display import print_picture
+from pn_client import CallError, Client
+from pn_client.commands.terminal import counted
 from pn_client.files.label_reader import LabelFile
 from pn_client.files.label_writer import LabelExport
 from pn_client.label_grid import LabelGrid
-from pn_client.picture import Picture
 from pn_client.survey.codes import tidy_code
 from pn_common.columns import Choices
 from pn_common.errors import InvalidInputError, NotFoundError
-from pn_common.tables import quote
 
-_PROMPTS: dict[Kind, tuple[str, dict[str, Said]]] = {
-    "verdict": (
-        "Is this fair? [y]es, [n]o",
-        {"y": "fair", "yes": "fair", "n": "unfair", "no": "unfair"},
-    ),
-    "comparison": ("Which is fairer? [1] or [2]", {"1": "a_fairer", "2": "b_fairer"}),
-}
 _IDS_IN_ONE_CALL = 5000
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def ask(client: Client, name: str, labeller: str | None, kind: Kind, count: int) -> None:
-    labeller = labeller or getpass.getuser()
-    questions = client.next_questions(name, labeller, count=count, kind=kind)
-    if not questions:
-        click.echo(f"You have answered every question. For new ones: pn-trainer retrain {name}")
-        return
-    click.echo(f"Answering as {quote(labeller)}. Each bar is one slot, shared among advertisers.")
-    prompt, answers = _PROMPTS[kind]
-    choices = click.Choice([*answers, "s", "skip", "q", "quit"], case_sensitive=False)
-    stored = 0
-    for number, question in enumerate(questions, 1):
-        title = f"Question {number} of {len(questions)}"
-        if kind == "verdict":
-            print_picture(Picture.of(question.a), title)
-        else:
-            print_picture(Picture.of(question.a), f"{title}: option 1")
-            print_picture(Picture.of(question.b), "Option 2")
-        try:
-            said = click.prompt(f"{prompt}, [s]kip, [q]uit", type=choices, show_choices=False)
-        except click.Abort:
-            break
-        if said.startswith("q"):
-            break
-        if said in answers:
-            stored += client.submit_labels(
-                name, [label_for(question, labeller, answers[said])]
-            ).stored
-    click.echo(f"\nStored {_counted(stored, 'label')}.")
 
 
 def import_file(
@@ -74,19 +29,19 @@ def import_file(
     result = client.import_labels(name, labels, untrained=bool(slots))
     rejected = f", {labels.rejected:,} for being rejected or a preview" * bool(labels.rejected)
     click.echo(
-        f"Read {_counted(labels.rows, 'row')} with {_counted(labels.votes, 'vote')}: "
-        f"{_counted(result.stored, 'label')} stored, {_counted(result.duplicates, 'duplicate')}, "
+        f"Read {counted(labels.rows, 'row')} with {counted(labels.votes, 'vote')}: "
+        f"{counted(result.stored, 'label')} stored, {counted(result.duplicates, 'duplicate')}, "
         f"{labels.unanswered:,} skipped for having no answer{rejected}."
     )
     if labels.anonymous:
         click.echo(
-            f"No labeller is named for {_counted(labels.anonymous, 'answer')}, so delete "
+            f"No labeller is named for {counted(labels.anonymous, 'answer')}, so delete "
             "--labeller cannot find them, and the same row in another person's file counts as a "
             "duplicate. Name one with --labeller ID or --column labeller=HEADER."
         )
     if labels.untimed:
         click.echo(
-            f"The time of the import stands in for {_counted(labels.untimed, 'time')} that could "
+            f"The time of the import stands in for {counted(labels.untimed, 'time')} that could "
             "not be read, or whose day could be the month."
         )
     if result.unmatched:
@@ -104,7 +59,7 @@ def export_file(client: Client, name: str, output: str) -> None:
     export = LabelExport(client.list_labels(name), grid)
     with click.open_file(output, "w", encoding="utf-8") as file:
         export.write(file)
-    click.echo(f"Exported {_counted(len(export), 'label')}.", err=True)
+    click.echo(f"Exported {counted(len(export), 'label')}.", err=True)
 
 
 def _grid(client: Client, name: str, slots: str | None) -> LabelGrid:
@@ -158,6 +113,5 @@ def erase(
             "that the file was imported with"
         )
     click.echo(
-        f"Deleted {_counted(deleted, 'label')}. "
-        f"To unlearn them: pn-trainer retrain {name} --promote"
+        f"Deleted {counted(deleted, 'label')}. To unlearn them: pn-trainer retrain {name} --promote"
     )

@@ -31,6 +31,10 @@ def money(micros: float) -> str:
     return f"{units}.{fraction.rstrip('0').ljust(2, '0')}"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def enum_words(enum: Any, value: int) -> str:
     """A protobuf enum's value in words, such as "under floor". A newer server may add values."""
     if value not in enum.values():

@@ -66,7 +66,7 @@ def write_script(
     asked.insert(count // 4, lessons.check(right_choice=1))
     worked = [_operators_example(label, grid, kind) for label in examples] or lessons.examples()
     pages = [
-        Page("welcome", pictures=[lessons.picture([0.5, 0.3], [0.3, 0.7])]),
+        Page("welcome", pictures=[lessons.picture([0.55, 0.3], [0.3, 0.7])]),
         *(replace(page, number=number) for number, page in enumerate(worked, 1)),
         *(replace(page, number=number) for number, page in enumerate(asked, 1)),
         Page("closing"),
@@ -115,11 +115,11 @@ class _Lessons:
         return Page("question", heading, pictures, right_choice=right_choice)
 
     def picture(self, *bars: list[float | None]) -> Picture:
-        """Two bars of two parts each, or as many of those as the grid has room for."""
+        """Two bars of two parts each, as far as the grid has room. An ad's delivery is one bar."""
         grid = self._grid
         if grid.delivery_rows:  # Every showing belongs to somebody.
             bars = tuple([first, 1 - (first or 0)] for first, _ in bars)
-        rows = list(bars if grid.basis == "bidder" else zip(*bars, strict=True))[: grid.seats]
+        rows = list(bars[:1] if grid.basis == "bidder" else zip(*bars, strict=True))[: grid.seats]
         slots = grid.layout.slots[:2]
         cells = [share for row in rows for share in row[: len(slots)]]
         allocation = pb.Allocation(

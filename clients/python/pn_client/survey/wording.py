@@ -46,9 +46,9 @@ _DELIVERY_BY_AD = Wording(
         "have scaled the figures as if the groups were the same size, so equal parts mean that "
         "people in each group were equally likely to see the ad."
     ),
-    reminder="How each ad's showings were split, as if the groups were the same size.",
+    reminder="How an ad's showings were split, as if the groups were the same size.",
     fact="{share} of the showings of {bar} went to “{series}”",
-    what_to_look_at="how even each ad's split is, and whether the ads differ from each other",
+    what_to_look_at="how large each group's part is, and how far apart they are",
     check_verdict="Did more than half of the showings of {bar} go to “{series}”?",
     check_comparison="In which option did more of the showings of {bar} go to “{series}”?",
 )
