@@ -14,7 +14,7 @@ from pn_client.cli import command as pn_client
 from pn_core.bundles.models import Models
 from pn_server.cli import command as pn_server
 from pn_trainer.cli import cli as pn_trainer
-from pn_trainer.specs.slots import SlotsSpec
+from pn_trainer.specs.reading import parse_spec
 from tests.support.labelling import ROOT
 from tests.test_stored_formats import STORED
 
@@ -26,7 +26,7 @@ SLOW = {"train", "retrain", "sweep", "reproduce"}
 
 def test_the_specs_are_valid():
     tables = map(tomllib.loads, re.findall(r"```toml\n(.*?)```", TEXT, re.DOTALL))
-    assert [SlotsSpec.model_validate(table) for table in tables if "auction" in table]
+    assert [parse_spec(table) for table in tables if "auction" in table]
 
 
 def test_the_trainers_commands_run(tmp_path, monkeypatch):

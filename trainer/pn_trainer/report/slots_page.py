@@ -44,7 +44,7 @@ def slots_facts(bundle: SlotsBundle) -> dict[str, Any]:
 def worked_auction(bundle: SlotsBundle) -> tuple[Request, Result]:
     """A small auction with round bids: of a few tried, the first that sells the most."""
     auction, trained = bundle.auction, bundle.manifest.conditions
-    ids = auction.bidder_ids or [f"Bidder {letter}" for letter in "ABCD"[: auction.seats]]
+    ids = auction.bidder_ids or [*"ABCD"[: auction.seats]]
     rng, requests = np.random.default_rng(0), []
     for _ in range(20):
         bids = []
@@ -101,5 +101,5 @@ def _heat_maps(bundle: SlotsBundle) -> list[HeatMap]:
 
 def _calibration(record: Record) -> Plot:
     x = axis("votes that the scorer expected", 0, 1, percent)
-    y = axis("votes that people gave", 0, 1, percent)
+    y = axis("votes that were given", 0, 1, percent)
     return Plot(x, y, {"ours": [(each.predicted, each.observed) for each in record.calibration]})
