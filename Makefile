@@ -13,9 +13,10 @@ help: ## List the targets
 setup: $(INSTALLED) ## Create .venv from the pinned versions
 
 $(INSTALLED): pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "PreferenceNet needs Python 3.11 or newer: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15) and "PreferenceNet needs Python 3.11 to 3.14: make PYTHON=python3.11")'
+	@echo "Setting up $(VENV). On Linux this downloads about 3 GB, most of it for torch."
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[dev]"
+	$(BIN)/pip install --disable-pip-version-check -c constraints.txt -e ".[dev]"
 	touch $@
 
 demo: $(INSTALLED) ## Train both families, serve them, and run the same bids on each
