@@ -25,8 +25,30 @@ USUAL_NAMES = {
     "segment": ("segment", "audience_segment"),
     "positions": ("positions",),
     "ad": ("ad", "ad_id", "creative_id"),
-    "time": ("timestamp", "time", "datetime", "event_time", "auction_time", "ts"),
-    "date": ("date", "day", "dt", "ds", "event_date", "auction_date"),
+    "time": (
+        "timestamp",
+        "time",
+        "datetime",
+        "event_time",
+        "auction_time",
+        "ts",
+        "request_time",
+        "log_time",
+        "event_timestamp",
+        "created_at",
+    ),
+    "date": (
+        "date",
+        "day",
+        "dt",
+        "ds",
+        "event_date",
+        "auction_date",
+        "log_date",
+        "report_date",
+        "request_date",
+        "bid_date",
+    ),
 }
 """The headers that each role is known by, in order of preference."""
 ROUNDED_ID = r"^[0-9](?:[.,][0-9]+[eE]\+?|[eE]\+)[0-9]{2}$"

@@ -12,8 +12,10 @@ from pn_common.tables import fold, quote
 Unit = Literal["units", "cents", "micros"]
 MICROS_IN: dict[str, int] = {"units": MICROS_PER_UNIT, "cents": 10_000, "micros": 1}
 
+_DOLLARS = "USD CAD AUD NZD SGD HKD TWD"
+_WORDS = {"dollar": _DOLLARS, "euro": "EUR", "pound": "GBP", "yen": "JPY", "rupee": "INR"}
 _SIGNS = {
-    "$": "USD CAD AUD NZD SGD HKD TWD MXN ARS CLP COP",
+    "$": f"{_DOLLARS} MXN ARS CLP COP",
     "¥": "JPY CNY",
     **{"€": "EUR", "£": "GBP", "₹": "INR", "₩": "KRW", "₽": "RUB", "₺": "TRY", "R$": "BRL"},
     **{"US$": "USD", "C$": "CAD", "CA$": "CAD", "A$": "AUD", "AU$": "AUD", "NZ$": "NZD"},
@@ -24,11 +26,12 @@ _CODES = " ".join(_SIGNS.values()).replace(" ", "|") + (
     "|CHF|SEK|NOK|DKK|PLN|CZK|HUF|RON|UAH|ILS|AED|SAR|EGP|ZAR|NGN|KES|IDR|MYR|THB|VND|PHP|PKR"
 )
 """The codes that count in any case, as in `bid_eur`. Any other needs capitals and brackets."""
+_NAMES = "|".join([_CODES, *(f"{word}s?" for word in _WORDS)])
 _SIGN = r"[A-Z]{0,2}\$|[€£¥₹₩₽₺]"
-CURRENCY_MARK = rf"[A-Z]{{3}}|{_SIGN}"
+CURRENCY_MARK = rf"[A-Z]{{3}}|(?i:{_NAMES})|{_SIGN}"
 """What may stand beside a number."""
 _CURRENCY = re.compile(
-    rf"(?i:(?:(?<![a-z])|(?<=bid|cpm|cpc)|(?<=price|floor))(?:{_CODES})(?![a-z]))"
+    rf"(?i:(?:(?<![a-z])|(?<=bid|cpm|cpc)|(?<=price|floor))(?:{_NAMES})(?![a-z]))"
     rf"|(?<=[(\[])(?!CP[MCAV])[A-Z]{{3}}(?=[)\]])|{_SIGN}"
 )
 _UNIT = re.compile(r"(?i)(?:micros?|(?<!per)(?<!re)cents?)(?![a-z])")
@@ -58,7 +61,8 @@ class MoneyHeader:
 
 def currencies_of(stated: str) -> list[str]:
     """The codes that a code or a sign can stand for."""
-    return _SIGNS.get(stated, stated.upper()).split()
+    codes = _SIGNS.get(stated) or _WORDS.get(stated.lower().removesuffix("s"))
+    return (codes or stated.upper()).split()
 
 
 def check_currency(stated: str, currency: str) -> None:

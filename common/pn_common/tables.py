@@ -77,6 +77,10 @@ def decode(content: bytes, path: Path) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+def is_json_list(text: str) -> bool:
+    return re.match(r"\s*\[\s*[{\]]", text) is not None
+
+
 def fold(name: str) -> str:
     """A name without its case, spaces and punctuation: `Votes A` and `votes_a` fold alike."""
     return _NOT_A_LETTER.sub("", unicodedata.normalize("NFKC", name).casefold())
@@ -134,7 +138,11 @@ class Table(Generic[_Columns]):
         # Bytes take a quarter of the memory of a StringIO, and the table is read several times.
         self._content = text.encode()
         closest: tuple[list[str], object] = [], "it has no header"
+        cells_left = _MAX_COLUMNS * 4
         for separator, first_line, last_line, cells in self._first_rows():
+            # Understanding a header is slow enough that 200 very wide rows would take a minute.
+            if (cells_left := cells_left - len(cells)) < 0:
+                break
             self.separator, self.header_line, self.header = separator, last_line, cells
             if by_position and any(map(_NUMBER.fullmatch, self.header)):
                 self.header_line = first_line - 1

@@ -1,5 +1,6 @@
 import bz2
 import gzip
+import json
 import lzma
 import shutil
 import zipfile
@@ -114,6 +115,7 @@ def test_the_notes_count_skipped_rows_and_name_the_columns():
         'Bids, "final" export\nMade on: Monday\n\n' + LOG,
         f"```csv\n{LOG}```\n",
         LOG + LOG,
+        LOG + '"","","","",""\n',
         LOG.replace("Café", "\x1b[32mCafé\x1b[0m\0", 1),
         EUROPEAN,
         "sep=;\n" + EUROPEAN.replace("1250,5", "1.250,5 $"),
@@ -137,6 +139,24 @@ def test_every_kind_of_file_gives_the_same_log_and_keys(saved, tmp_path):
     for path in tmp_path.glob("a.*"):
         log = read(path)
         assert (bids_of(log), log.key.tolist()) == (BIDS, expected.key.tolist())
+
+
+def test_nested_and_unusual_types(saved, tmp_path):
+    rows = [
+        {"auction": 2**70, "bidder": "a", "bid": {"price": 210.67}, "other": {"x": [1, 2]}},
+        {"auction": 2**70 + 1, "bidder": 7, "bid": {"price": "1"}, "other": 3},
+        {"auction": 2**70 + 1, "bidder": "c", "bid": {"price": float("nan")}},
+    ]
+    pl.DataFrame(
+        {"auction": [b"\xff", b"\xfe"], "bidder": ["a", "7"], "price": [210.67, 1.0]},
+        schema_overrides={"price": pl.Float32, "bidder": pl.Categorical},
+    ).select("auction", "bidder", bid=pl.struct("price")).write_parquet(tmp_path / "a")
+    for path in (
+        tmp_path / "a",
+        saved(json.dumps(rows, indent=1), "b"),
+        saved("\n".join(map(json.dumps, rows)), "c"),
+    ):
+        assert bids_of(read(path, (), bid="bid.price")) == [[("a", 0, 210.67)], [("7", 0, 1)]]
 
 
 @pytest.mark.parametrize("size", [60, 71, 100])
@@ -168,6 +188,7 @@ def test_a_name_is_kept_as_it_is(saved, name):
         ("bidPriceMicrosUsd\n1,a,1250000\n", {}, 1.25),
         ("bid\n1,a,125\n", {"unit": "cents"}, 1.25),
         ("price_micros\n1,a,1250000\n", {"bid": "price_micros"}, 1.25),
+        ("bid\n1,a,1.5 usd\n", {}, 1.5),
         ("bid_eur\n1,a,€2\n", {"in_currency": "EUR"}, 2),
         ("bid,currency,originalCurrency\n1,a,2,usd,EUR\n", {}, 2),
         ("bid,soft_floor\n1,a,2,5\n", {"ignore": ["Soft floor"]}, 2),
@@ -192,6 +213,18 @@ def test_amounts(saved, content, columns, price):
         (LOG.replace(",0.2", ",R$0.2"), r"line 4, column 'floor'.*'R\$'"),
         (LOG.replace("floor", "floor_gbp"), "'floor_gbp'.*'gbp'.*USD"),
         (LOG.replace("bid,", "Bid in €,"), "'€'.*USD"),
+        (LOG.replace("bid,", "Bid (euros),"), "'euros'.*USD"),
+        (
+            LOG.replace("7,", "1234567890123450000,")
+            .replace("8,", "1234567890123460000,")
+            .replace("9,", "1234567890123470000,"),
+            "rounded",
+        ),
+        (
+            '{"auction":1,"bidder":"a","slot":"top","bid":1,"imp":[{"bidfloor":2}]}',
+            "'imp.bidfloor' looks like a floor",
+        ),
+        ('{"auction":1,"bidder":"a","slot":"top","bid":1}\n{"auct', "line 2: it is not valid JSON"),
         (LOG.replace("floor", "hard_floor"), "'hard_floor' looks like a floor"),
         (LOG.replace("floor", "Min. CPM"), "looks like a floor"),
         (LOG.replace("zeta", ""), "line 3, column 'bidder'"),

@@ -232,7 +232,7 @@ class Auctions:
         kept, seat = kept[order], seat[order]
         repeated: NDArray[np.bool_] = np.r_[False, seat[1:] == seat[:-1]][: len(kept)]
         if repeated.any():
-            self._count(repeated, "that repeat a bidder and slot in an auction; the highest counts")
+            self._count(repeated, "for repeating a bidder's slot in an auction; the highest counts")
             starts = np.flatnonzero(~repeated)
             for role in ("bid", "floor") if "floor" in rows else ("bid",):
                 rows[role][kept[starts]] = np.maximum.reduceat(rows[role][kept], starts)

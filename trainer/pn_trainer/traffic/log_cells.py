@@ -19,6 +19,7 @@ from pn_common.times import time_formats
 from pn_trainer.traffic.log_sources import Batch
 
 _THOUSANDS_OR_DECIMALS = r"^[1-9][0-9]{0,2}\.[0-9]{3}$"
+_LONG_NUMBER = re.compile(r"[1-9][0-9]{17,30}")
 _ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _ISO_FORMATS = ("%Y-%m-%d %H:%M:%S%.f%#z", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M", "%Y-%m-%d")
 
@@ -49,6 +50,8 @@ class Cells:
         cells = self.rows[str(place)]
         if cells.dtype.is_integer():
             return cells.cast(pl.String)
+        if cells.dtype == pl.Binary:
+            return cells.bin.encode("hex")
         if cells.dtype.is_float():
             return cells.fill_nan(None).cast(pl.String).str.replace(WHOLE_ID, "$1")
         cells = cells.cast(pl.String).str.strip_chars()
@@ -59,7 +62,17 @@ class Cells:
         if ids.str.contains(r"[.,+]").any():
             self.refuse(ids.str.contains(ROUNDED_ID), place, ROUNDED_ID_CAUSE)
             ids = ids.str.replace(WHOLE_ID, "$1")
+        if self._lost_digits(ids.head(1000).drop_nulls().unique().to_list()):
+            raise self.error(ids.is_not_null(), place, ROUNDED_ID_CAUSE)
         return ids
+
+    def _lost_digits(self, ids: list[str]) -> bool:
+        """A spreadsheet shows 15 digits of a long number and then zeros, and stores a float."""
+        if len(ids) < 2 or not all(map(_LONG_NUMBER.fullmatch, ids)):
+            return False
+        if self.batch.from_workbook and all(float(id_) == int(id_) for id_ in ids):
+            return True
+        return max(len(id_.rstrip("0")) for id_ in ids) == 15
 
     def check_currency(self, place: int) -> None:
         def check(cell: str) -> None:
@@ -114,7 +127,9 @@ class Cells:
         """Null where missing. NaN counts as missing, since that is how pandas marks it."""
         cells = self.rows[str(place)]
         if cells.dtype.is_numeric():
-            numbers = cells.cast(pl.Float64) * scale
+            # By way of text, a 32-bit 210.67 stays that and does not become 210.669998.
+            exact = cells.cast(pl.String) if cells.dtype == pl.Float32 else cells
+            numbers = exact.cast(pl.Float64) * scale
         else:
             text = self.text(place)
             numbers = text.cast(pl.Float64, strict=False) * scale

@@ -63,7 +63,9 @@ class LogRows:
         cells, places = self._cells, batch.columns.places
         used = [str(place) for place in batch.columns.used]
         cells.batch, cells.rows = batch, batch.rows.select("line", *used).collect()
-        cells.rows = cells.rows.filter(pl.any_horizontal(pl.col(used).is_not_null()))
+        cells.rows = cells.rows.filter(
+            pl.any_horizontal(_filled(cells.rows[each]) for each in used)
+        )
         self.rows_read += cells.rows.height
         cells.rows = cells.rows.with_columns(key=self._keys(cells))
         if self.share_kept < 1:
@@ -178,6 +180,10 @@ class LogRows:
         names = [quote(name) for name, _ in sorted(self.other_slots.items(), key=_most_first)[:5]]
         more = ", ..." * (len(self.other_slots) > len(names))
         return f"slots that the spec does not have ({', '.join(names)}{more})"
+
+
+def _filled(cells: pl.Series) -> pl.Series:
+    return cells.str.strip_chars() != "" if cells.dtype == pl.String else cells.is_not_null()
 
 
 def _most_first(counted: tuple[str, int]) -> tuple[int, str]:

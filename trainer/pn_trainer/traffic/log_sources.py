@@ -6,9 +6,9 @@ import glob
 import gzip
 import io
 import lzma
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any
@@ -26,11 +26,13 @@ from pn_common.tables import (
     MissingColumnError,
     Table,
     decode,
+    is_json_list,
     no_header,
     quote,
     zipped_table,
 )
 from pn_trainer.traffic.log_columns import Wanted
+from pn_trainer.traffic.log_json import json_rows
 
 _BLOCK_CHARACTERS = 2**23
 _LONGEST_LINE = 2**20
@@ -52,7 +54,7 @@ _UNPACKERS: dict[bytes, Callable[..., Any]] = {
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
-_TABLES = {".csv", ".tsv", ".parquet", ".pq", ".jsonl", ".ndjson", ".xlsx", ".xls", ".ods"}
+_TABLES = {".csv", ".tsv", ".parquet", ".pq", ".jsonl", ".ndjson", ".json", ".xlsx", ".xls", ".ods"}
 _PACKED = {".gz", ".zst", ".bz2", ".xz", ".zip"}
 _READ_ERRORS = (
     *ZIP_ERRORS,
@@ -70,6 +72,7 @@ class Batch:
     rows: pl.LazyFrame
     separator: str = ","
     numbered_by: str = "line"
+    from_workbook: bool = False
 
 
 def log_files(path: Path) -> list[Path]:
@@ -116,7 +119,9 @@ def read_batches(file: Path, wanted: Wanted, notes: list[str]) -> Iterator[Batch
     blocks = _blocks(file, unpack)
     first = next(blocks, "")
     if first.lstrip().startswith("{"):
-        return _json_lines(file, chain([first], blocks), wanted)
+        return _json(file, chain([first], blocks), wanted)
+    if is_json_list(first):
+        return _json(file, ["".join(chain([first], blocks))], wanted)
     return _delimited(file, first, blocks, wanted)
 
 
@@ -135,6 +140,8 @@ def _by_place(
 def _parquet(file: Path, wanted: Wanted) -> Iterator[Batch]:
     # Folders such as date=2026-03-01 give columns, as Spark and Hive mean them to.
     rows = pl.scan_parquet(file, glob=False, hive_partitioning=True)
+    while pl.Struct in rows.collect_schema().dtypes():
+        rows = rows.unnest(pl.selectors.struct(), separator=".")
     for start in range(0, rows.select(pl.len()).collect().item(), _BATCH_ROWS):
         yield _by_place(file, rows.slice(start, _BATCH_ROWS), wanted, start + 1, "row")
 
@@ -147,7 +154,9 @@ def _workbook(file: Path, wanted: Wanted, notes: list[str]) -> Iterator[Batch]:
         cells = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_polars()
         sheet = Path(f"{file}[{name}]")
         try:
-            yield from _delimited(sheet, cells.write_csv(include_header=False), iter(()), wanted)
+            text = cells.write_csv(include_header=False)
+            for batch in _delimited(sheet, text, iter(()), wanted):
+                yield replace(batch, from_workbook=True)
         except MissingColumnError as error:
             refusals.append(error)
             notes.append(f"Skipped the sheet {quote(name)}, which lacks the log's columns.")
@@ -173,14 +182,15 @@ def _blocks(file: Path, unpack: Callable[..., Any]) -> Iterator[str]:
             yield decode(block.encode("utf-8" if wide else "latin-1"), file)
 
 
-def _json_lines(file: Path, blocks: Iterator[str], wanted: Wanted) -> Iterator[Batch]:
+def _json(file: Path, blocks: Iterable[str], wanted: Wanted) -> Iterator[Batch]:
     line, keys = 1, pl.Schema()
     for block in blocks:
-        content = block.encode()
-        keys.update(pl.scan_ndjson(content, infer_schema_length=None).collect_schema())
-        # As text, a long id keeps every digit, and "1.20" may stand beside 1.2.
-        rows = pl.read_ndjson(content, schema=dict.fromkeys(keys, pl.String))
-        yield _by_place(file, rows.lazy(), wanted, line, "row")
+        rows = json_rows(file, block, line)
+        # A key that this block happens to lack is an empty column, not a missing one.
+        keys.update(rows.schema)
+        yield _by_place(
+            file, rows.lazy().match_to_schema(keys, missing_columns="insert"), wanted, line, "row"
+        )
         line += rows.height
 
 

@@ -102,7 +102,9 @@ def _sort_columns(survey: Survey, batch: Batch, sample: pl.DataFrame) -> None:
 
     for place in columns.free():
         title, cells = columns.header[place], sample[str(place)]
-        if cells.dtype.is_nested() or not 0 < len(title) <= 128 or _OUTCOME.search(fold(title)):
+        if cells.dtype.is_nested() or cells.dtype == pl.Binary:
+            continue
+        if not 0 < len(title) <= 128 or _OUTCOME.search(fold(title)):
             continue
         values = cells.cast(pl.String).drop_nulls().unique()
         if not 2 <= len(values) <= _MOST_VALUES or values.str.contains(r"^\d*[.,]\d+$").any():

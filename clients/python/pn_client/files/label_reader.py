@@ -23,7 +23,7 @@ from pn_common.columns import Choices
 from pn_common.errors import InvalidInputError
 from pn_common.labels import bad_id
 from pn_common.numerals import Numerals
-from pn_common.tables import Table, fold, quote, read_text, tidy_id, unguard_formula
+from pn_common.tables import Table, fold, is_json_list, quote, read_text, tidy_id, unguard_formula
 from pn_common.times import Times
 from preferencenet.v1 import labels_pb2 as pb
 
@@ -52,7 +52,7 @@ class LabelFile:
         labeller: str = "",
     ) -> None:
         chosen, text = choices or Choices(), read_text(path)
-        if text.lstrip().startswith("["):
+        if is_json_list(text):
             text = label_studio_table(path, text)
         self._table = table = Table(
             path, text, lambda header: LabelColumns(header, chosen), by_position=chosen.by_position
