@@ -27,7 +27,7 @@ def requests_of(candidates: int, name: str = "jobs", **fields) -> list[pb.RunAuc
     return list(messages(market, auctions, name, seed=1, **fields))
 
 
-def _job(bundle: RankedBundle, work: Workload) -> PeerJob:
+def peer_job(bundle: RankedBundle, work: Workload) -> PeerJob:
     """MLServer is given the attributes already coded, and neither ranks nor prices."""
     fields = [bundle.screener.screen([read_request(each)]).field for each in work.requests]
     inputs = [{"bids": f.bids * 1.0, "qualities": f.qualities, "codes": f.codes.T} for f in fields]
@@ -67,7 +67,7 @@ def main(seconds: float, sizes: tuple[int, ...], mlserver: Path) -> None:
                 report(f"{title}: unary", f"{cost_us:.0f} µs")
                 report(f"{title}: a lone call, median", f"{lone_ms:.2f} ms")
                 continue
-            limit_us = mlserver_us(mlserver, _job(bundle, work), seconds) / 2
+            limit_us = mlserver_us(mlserver, peer_job(bundle, work), seconds) / 2
             report(f"{title}: MLServer, scores alone", f"{2 * limit_us:.0f} µs")
             report(
                 f"{title}: unary", f"{cost_us:.0f} µs", f"{limit_us:.0f} µs", cost_us <= limit_us

@@ -116,9 +116,8 @@ def test_a_goal_covers_only_its_where():
     board = Board(plan_of(PARITY | {"where": {"size": ["small", "tiny"]}}))
     board.add("a", [400, 0], size="tiny")
     board.add("b", [400, 0])
-    assert any(board.pushes("a", "small")) and not any(
-        board.pushes("a") + board.pushes("b", "tiny")
-    )
+    assert any(board.pushes("a", "small"))
+    assert not any(board.pushes("a") + board.pushes("b", "tiny"))
 
 
 def test_a_learned_goal_judges_rates_and_steers_into_its_region():

@@ -68,7 +68,7 @@ class Window:
     ) -> None:
         self._bundle, self._layout = bundle, layout
         rng = np.random.default_rng(seed)
-        traffic = traffic.take(_window_of(traffic, layout.window_s, rng))
+        traffic = traffic.take(window_of(traffic, layout.window_s, rng))
         self.auctions = len(traffic)
         given = {key: {**traffic.values, BIDDER: traffic.bidders}[key] for key in layout.keys}
         ads = np.zeros(len(traffic.bids), np.int64)
@@ -145,7 +145,7 @@ class Window:
         return table[step.segments[step.auctions], rows]
 
 
-def _window_of(traffic: RankedTraffic, window_s: float, rng: np.random.Generator) -> Ints:
+def window_of(traffic: RankedTraffic, window_s: float, rng: np.random.Generator) -> Ints:
     """The latest auctions in their order, over again if the log is shorter than a window."""
     most = max(min(_MOST_AUCTIONS, int(_MOST_ROWS / max(traffic.counts.mean(), 1))), 100)
     span_s = 0.0 if traffic.times_s is None else float(np.ptp(traffic.times_s))
