@@ -98,11 +98,12 @@ def figures(sales: list[Sale], women: float) -> dict[str, str]:
         exposure.update({sale.ad: sale.exposure})
         to_women.update({sale.ad: sale.exposure * (sale.segment == "women")})
     gaps = [abs(to_women[ad] / total - women) for ad, total in exposure.items() if total >= 300]
+    within = sum(gap <= 0.05 for gap in gaps)
     small = sum(total for ad, total in exposure.items() if ADS[ad]["size"] == "small")
     revenue = sum(sale.revenue_micros for sale in sales) / 1e6
     return {
         "Revenue for 1,000 page views": f"${1000 * revenue / SERVED:.2f}",
-        "Ads within 5 points of the audience's mix": f"{sum(g <= 0.05 for g in gaps)} of {len(gaps)}",
+        "Ads within 5 points of the audience's mix": f"{within} of {len(gaps)}",
         "The furthest ad, in points": f"{100 * max(gaps):.1f}",
         "Small employers' share of exposure": f"{small / exposure.total():.1%}",
     }

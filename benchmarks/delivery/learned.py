@@ -32,7 +32,7 @@ def from_votes(title: str, auctions: int, votes: Path) -> Row:
             client = Path(sys.executable).with_name("pn-client")
             command = [client, "import", NAME, votes, "--server", server.address]
             subprocess.run(command, check=True, capture_output=True)
-        bundle = trainer(home, "retrain", NAME)
+        bundle = trainer(home, "retrain", NAME, "--promote")
         assert not bundle.manifest.failures, bundle.manifest.failures
         steered, free = served(home, week), play(week, multiplying(bundle, week, 1))
     of_best = steered.paid.sum() / optimum(week)
@@ -60,7 +60,7 @@ def from_hidden_rule(title: str, auctions: int) -> Row:
                     said = "fair" if fair != (rng.random() < _SLIPS) else "unfair"
                     labels.append(label_for(question, labeller, said))
                 client.submit_labels(NAME, labels)
-        bundle = trainer(home, "retrain", NAME)
+        bundle = trainer(home, "retrain", NAME, "--promote")
         assert not bundle.manifest.failures, bundle.manifest.failures
         train_on(stated_home, week, SMALL | {"at_least": least})
         learned, stated = served(home, week), served(stated_home, week)

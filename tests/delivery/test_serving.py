@@ -155,7 +155,7 @@ def test_reports_count_once_and_awards_do_not(server):
     report = server.auctions.ReportDelivery
 
     def request(report_id="r", mechanism="seen", **changes):
-        shown = {"bidder_id": "ad1", "slot_id": "second", "segment": "men", "count": 1000}
+        shown = {"bidder_id": "ad1", "slot_id": "second", "segment": " Men", "count": 1000}
         others = [{**shown, "bidder_id": "ad2", "count": None, "attributes": {"size": "SMALL"}}]
         impressions = [*others, shown | changes]
         return pb.ReportDeliveryRequest(
@@ -177,8 +177,12 @@ def test_reports_count_once_and_awards_do_not(server):
     assert delivery(server, "seen").goals[1].standing == pytest.approx(1 / 1001)
 
     candidates = [{"bidder_id": "ad1", "bid_micros": 10**8}]
-    lopsided = pb.RunAuctionRequest(mechanism="seen", candidates=candidates, segment="men")
-    assert server.auctions.RunAuction(lopsided).preference_met is False
+    lopsided = pb.RunAuctionRequest(mechanism="seen", candidates=candidates, segment="MEN")
+    lopsided.explain = True
+    answer = server.auctions.RunAuction(lopsided)
+    assert answer.preference_met is False
+    assert answer.awards[0].adjustment_micros < 0
+    assert not any("segment" in warning.message for warning in answer.warnings)
     eventually(lambda: server.events("a delivery goal is not met"))
 
     serve(server, make_steered(name="awarded"))

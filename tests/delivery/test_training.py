@@ -8,10 +8,13 @@ from rich.progress import Progress
 from pn_client import Client, label_for
 from pn_core.bundles import rollout
 from pn_core.bundles.models import Models
+from pn_core.bundles.promotion import compare_revenue
 from pn_core.delivery.plan import GoalState
 from pn_trainer.evaluation.delivery_window import window_of
 from pn_trainer.pipeline.delivery_run import add_goals
+from pn_trainer.pipeline.ranked_run import train_ranked
 from pn_trainer.pipeline.workshop import Workshop
+from pn_trainer.report.summary import figures
 from pn_trainer.specs.ranked import RankedSpec
 from pn_trainer.traffic.ranked_sources import open_traffic
 from tests.support import job_board
@@ -129,3 +132,21 @@ def test_a_goal_per_attribute_is_asked_about_learned_and_served(train, tmp_path)
         for segment, exposure in delivery.exposure.items():
             assert 0.3 <= small.exposure[segment] / exposure < 0.4
         eventually(lambda: client.run_request(requests[0]).preference_score >= 0.5)
+
+
+def test_promotion_counts_what_goals_cost_and_objects_to_a_dropped_goal(log, tmp_path):
+    spec = RankedSpec(
+        name="jobs",
+        auction=AUCTION,
+        values={"log": log},
+        delivery={"window": "1d"},
+        goals=[SMALL | {"at_least": 0.4}],
+        training={"effort": 0.1},
+    )
+    models = Models(tmp_path)
+    steered = train_ranked(spec, Workshop(models, "", torch.device("cpu"), Progress(disable=True)))
+    audit = steered.manifest.audit
+    assert "goal small" in figures(steered.manifest)
+    plain = steered.revised(delivery=None, audit=audit.model_copy(update={"delivery": None}))
+    assert 0.01 < compare_revenue(steered, plain).loss == pytest.approx(audit.delivery.revenue_cost)
+    assert list(plain.breaks(steered)) == ['it drops the current version\'s goal "small"']

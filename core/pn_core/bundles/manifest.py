@@ -68,6 +68,11 @@ class Audit(Record):
     def mean_regret(self) -> float:
         raise NotImplementedError
 
+    @property
+    def steering_cost(self) -> float:
+        """The share of `revenue` that steering to delivery goals gives up."""
+        return 0.0
+
 
 class Manifest(Record):
     format_version: int = FORMAT_VERSION

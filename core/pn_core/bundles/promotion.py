@@ -50,7 +50,13 @@ def compare_revenue(new: Bundle, current: Bundle) -> RevenueComparison | None:
     if not earned:
         return None
     means = (sum(each) / len(each) / MICROS_PER_UNIT for each in zip(*earned, strict=True))
-    return RevenueComparison(len(earned), *means)
+    # The sample runs unsteered, so what each version's goals cost is taken from its audit.
+    costs = (
+        each.manifest.audit.steering_cost if each.manifest.audit else 0 for each in (new, current)
+    )
+    return RevenueComparison(
+        len(earned), *(mean * (1 - cost) for mean, cost in zip(means, costs, strict=True))
+    )
 
 
 def objections(models: Models, new: Bundle, max_revenue_loss: float | None = None) -> list[str]:

@@ -62,6 +62,20 @@ def comparable(key: str, values: Iterable[str]) -> Iterable[str]:
     return values if key == BIDDER else map(_fold, values)
 
 
+class SegmentColumns:
+    """Each segment's column in the ledger, in any letter case. The last is for an unknown one."""
+
+    def __init__(self, segments: Sequence[str]) -> None:
+        self.unknown = len(segments)
+        self._columns = {_fold(segment): column for column, segment in enumerate(segments)}
+
+    def of(self, segment: str) -> int:
+        return self._columns.get(_fold(segment), self.unknown)
+
+    def has(self, segment: str) -> bool:
+        return _fold(segment) in self._columns
+
+
 @dataclass(frozen=True)
 class Scope:
     """Whose exposure a goal counts, and under what names. Equal scopes share their history."""

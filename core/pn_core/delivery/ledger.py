@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from pn_core.arrays import Floats, Ints
-from pn_core.delivery.goals import BIDDER, Scope
+from pn_core.delivery.goals import BIDDER, Scope, SegmentColumns
 from pn_core.delivery.pages import APPEARANCES, EXPOSURE, KINDS, Page, grown
 from pn_core.delivery.plan import DeliveryPlan
 
@@ -38,6 +38,10 @@ class Layout:
     def keys(self) -> set[str]:
         """The attributes that its scopes read, and BIDDER."""
         return {BIDDER}.union(*([each.per or BIDDER, *dict(each.where)] for each in self.scopes))
+
+    @cached_property
+    def columns(self) -> SegmentColumns:
+        return SegmentColumns(self.segments)
 
     def period_at(self, time: float) -> float:
         length = self.window_s / PERIODS
@@ -137,8 +141,7 @@ class Ledger:
         counts = page.counts
         if page.segments != self.segments:
             # Another version wrote it. A segment that this one lacks counts as unknown.
-            column = {segment: number for number, segment in enumerate(self.segments)}
-            columns = [column.get(segment, -1) for segment in page.segments]
+            columns = map(self.layout.columns.of, page.segments)
             counts = counts @ np.eye(len(self.segments) + 1)[[*columns, -1]]
         # The nudge keeps rounding from moving a period's start into the period before.
         period = self.layout.period_at(page.period + 1e-3)

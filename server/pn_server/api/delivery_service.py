@@ -105,7 +105,7 @@ class DeliveryService:
 
 
 def _tallied(impressions: Sequence[pb.Impressions], plan: DeliveryPlan, layout: Layout) -> Tally:
-    tally, segments = Tally(layout), [*plan.segments, ""]
+    tally = Tally(layout)
     for number, shown in enumerate(impressions):
         count = shown.count if shown.HasField("count") else 1
         problem = None
@@ -113,7 +113,7 @@ def _tallied(impressions: Sequence[pb.Impressions], plan: DeliveryPlan, layout: 
             problem = f"bidder_id must have from 1 to {MAX_ID_LENGTH} characters"
         elif shown.slot_id not in plan.weights:
             problem = f"the position {shown.slot_id[:80]!r} is not one of {', '.join(plan.weights)}"
-        elif plan.segments and shown.segment not in segments:
+        elif plan.segments and shown.segment and not layout.columns.has(shown.segment):
             problem = f"the segment {shown.segment[:80]!r} is not one of {', '.join(plan.segments)}"
         elif not 0 <= count <= MAX_COUNT:
             problem = f"count must be from 0 to {MAX_COUNT:,}"
@@ -121,7 +121,7 @@ def _tallied(impressions: Sequence[pb.Impressions], plan: DeliveryPlan, layout: 
             raise InvalidInputError(f"impressions[{number}]: {problem}; nothing was counted")
         columns = {key: [shown.attributes.get(key, "")] for key in layout.keys}
         columns[BIDDER] = [shown.bidder_id]
-        segment = segments.index(shown.segment) if plan.segments else 0
+        segment = layout.columns.of(shown.segment)
         tally.add(EXPOSURE, segment, columns, [count * plan.weights[shown.slot_id]])
     return tally
 

@@ -33,7 +33,7 @@ class Steered:
     def __init__(self, bundle: Bundle, plan: DeliveryPlan, replica: Replica) -> None:
         self.name, self.plan, self.replica = bundle.version, plan, replica
         self.steering = replica.account.attach(bundle.version, plan, bundle.score_tables)
-        self.columns = {segment: column for column, segment in enumerate(plan.segments)}
+        self.column_of = replica.account.layout.columns.of
         self.used_s = time.monotonic()
 
 
@@ -62,10 +62,10 @@ class Delivery(Hooks):
 
     def before(self, bundle: Bundle, requests: Sequence[Request]) -> None:
         if version := self.steered(bundle):
-            adjustments, columns = version.steering.adjustments, version.columns
+            adjustments = version.steering.adjustments
             for request in requests:
                 if request.candidates:
-                    segment = columns.get(request.segment, len(columns))
+                    segment = version.column_of(request.segment)
                     request.adjustments_micros = adjustments(columns_of(request), segment)
 
     def after(
@@ -85,7 +85,7 @@ class Delivery(Hooks):
             result.goals_met, result.preference_score = version.steering.verdict(winners)
             if shadow or request.dry_run:
                 continue
-            segment = version.columns.get(request.segment, len(version.columns))
+            segment = version.column_of(request.segment)
             tally.requests[segment] += 1
             if plan.settings.count == "awards":
                 weights = [plan.weights[award.slot_id] for award in result.awards]

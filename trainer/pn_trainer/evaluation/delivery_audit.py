@@ -3,7 +3,7 @@
 import numpy as np
 
 from pn_common.money import MICROS_PER_UNIT
-from pn_core.delivery.goals import BIDDER, Goal, ParityGoal, comparable
+from pn_core.delivery.goals import BIDDER, Goal, ParityGoal, SegmentColumns, comparable
 from pn_core.delivery.plan import (
     BidderDelivery,
     DeliveryAudit,
@@ -68,7 +68,9 @@ def missed_goal(goal: Goal, audited: GoalAudit, audit: DeliveryAudit) -> str | N
 
 def untestable(goal: Goal, segments: tuple[str, ...], traffic: RankedTraffic) -> str | None:
     """Why this traffic says nothing about a goal, if it does not."""
-    if goal.scope.per == BIDDER and not set(segments) & set(traffic.segments.names):
+    if goal.scope.per == BIDDER and not any(
+        map(SegmentColumns(segments).has, traffic.segments.names)
+    ):
         found = ", ".join(repr(name) for name in traffic.segments.names[:5] if name) or "none"
         return f"no auction has one of the segments {', '.join(segments)} (found: {found})"
     covered = np.ones(len(traffic.bids), bool)

@@ -80,8 +80,7 @@ class Window:
             key: np.array(column.names, object)[column.codes[first]]
             for key, column in given.items()
         }
-        places = {segment: place for place, segment in enumerate(layout.segments)}
-        known = np.array([places.get(name, len(places)) for name in traffic.segments.names])
+        known = np.array(list(map(layout.columns.of, traffic.segments.names)))
         whole = traffic.field(bundle.manifest.vocabularies)
         valid = (whole.bids >= whole.floors) & (whole.qualities > 0)
         sampled = valid & (rng.random(len(traffic)) < APPEARANCE_SAMPLE)[traffic.auction_of_row]

@@ -72,6 +72,10 @@ class RankedAudit(Audit):
     def mean_regret(self) -> float:
         return self.regret.value
 
+    @property
+    def steering_cost(self) -> float:
+        return self.delivery.revenue_cost if self.delivery else 0.0
+
 
 class RankedManifest(Manifest):
     format: str = "ranked"

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from pn_common.errors import InvalidInputError
 from pn_core.arrays import Ints
 from pn_core.bundles.bundle import check_request
+from pn_core.delivery.goals import SegmentColumns
 from pn_core.formats.ranked.manifest import POOL, RankedManifest
 from pn_core.formats.ranked.ranking import Field
 from pn_core.formats.ranked.settings import BIDDER
@@ -44,6 +45,7 @@ class Screener:
 
     def __init__(self, manifest: RankedManifest) -> None:
         self._auction = manifest.auction
+        self._segments = SegmentColumns(manifest.auction.segments)
         self._vocabularies = manifest.vocabularies
 
     def check(self, request: Request) -> None:
@@ -143,7 +145,7 @@ class Screener:
                 values = [_attribute(each, key) for each in candidates]
                 codes[row] = self._look_up(key, values, warnings)
         for request, own in zip(requests, warnings, strict=True):
-            if request.segment and auction.segments and request.segment not in auction.segments:
+            if request.segment and auction.segments and not self._segments.has(request.segment):
                 message = (
                     f"the segment {request.segment[:80]!r} is not one of "
                     f"{', '.join(auction.segments)}, so it counts as unknown"
