@@ -1,10 +1,11 @@
-"""Preferences for simulated labellers: the paper's three, and three that are unlike them.
+"""Preferences for simulated labellers: the paper's three, three others, and six compound ones.
 
 Each maps allocations and their eligibility to a slack, which is negative where it fails.
 """
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
 from pn_core.formats.slots.settings import SlotsAuction
@@ -34,5 +35,52 @@ def sponsor(allocation: Tensor, eligible: Tensor) -> Tensor:
 OWN_RULES: dict[str, Slack] = {"cap": cap, "first-slot": first_slot, "sponsor": sponsor}
 
 
+def _total_and_slot(shares: Tensor) -> Tensor:
+    """No bidder has over half of all the supply, nor over three quarters of any slot."""
+    return torch.minimum(0.5 - shares.mean(2), 0.75 - shares.amax(2)).amin(1)
+
+
+def _runner_up(shares: Tensor) -> Tensor:
+    """The bidder with the second most has at least half as much as the first, or nearly."""
+    first, second = shares.mean(2).topk(2).values.T
+    return second - first / 2 + 0.01
+
+
+def _weighted_total(shares: Tensor) -> Tensor:
+    """The slots count 3, 2 and 1, and no bidder has over half of the supply by that count."""
+    return 0.5 - (shares @ shares.new_tensor([3, 2, 1]) / 6).amax(1)
+
+
+def _small_or_even(shares: Tensor) -> Tensor:
+    """Each bidder has at most one slot's worth in all, or shares within 0.25 of each other."""
+    spread = shares.amax(2) - shares.amin(2)
+    return torch.maximum(1 - shares.sum(2), 0.25 - spread).amin(1)
+
+
+def _prime_slot(shares: Tensor) -> Tensor:
+    """A bidder's share of the first slot and its largest other share sum to at most 1.25."""
+    return 1.25 - (shares[..., 0] + shares[..., 1:].amax(2)).amax(1)
+
+
+def _pair_and_cap(shares: Tensor) -> Tensor:
+    """Each bidder's first two shares are within 0.25, and nobody has over 0.75 of the third."""
+    gap = (shares[..., 0] - shares[..., 1]).abs()
+    return torch.minimum(0.25 - gap, 0.75 - shares[..., 2]).amin(1)
+
+
+COMPOUND_RULES: dict[str, Slack] = {
+    rule.__name__[1:].replace("_", "-"): lambda shares, _, rule=rule: rule(shares) / _UNIT
+    for rule in (
+        _total_and_slot,
+        _runner_up,
+        _weighted_total,
+        _small_or_even,
+        _prime_slot,
+        _pair_and_cap,
+    )
+}
+"""For three bidders and three slots. No single statistic of the scorer ranks as one of these."""
+
+
 def slack_of(rule: str, auction: SlotsAuction) -> Slack:
-    return Rule(rule, auction).slack if rule in RULES else OWN_RULES[rule]
+    return Rule(rule, auction).slack if rule in RULES else (OWN_RULES | COMPOUND_RULES)[rule]

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, repeat
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -16,7 +17,12 @@ from pn_core.records import RegretCheck, Result
 _BATCH = 512
 _EXAMPLES = 10
 
-Replayed = tuple[Entry, Result | PreferenceNetError]
+
+class Replayed(NamedTuple):
+    entry: Entry
+    answer: Result | PreferenceNetError
+    bundle: Bundle | None
+    """The version that ran it, unless that could not be opened."""
 
 
 def replay(entries: Iterable[Entry], models: Models, version: str | None) -> Iterator[Replayed]:
@@ -41,25 +47,25 @@ def replay(entries: Iterable[Entry], models: Models, version: str | None) -> Ite
                     replace(one.request, regret_check=RegretCheck.NONE, dry_run=True)
                     for one in group
                 ]
-                yield from zip(group, found.run(requests), strict=True)
+                yield from map(Replayed, group, found.run(requests), repeat(found))
             else:
-                yield from ((entry, found) for entry in group)
+                yield from (Replayed(entry, found, None) for entry in group)
 
 
 @dataclass
-class Sales:
+class Totals:
     """What a set of results came to."""
 
     awards: int = 0
     revenue_micros: dict[str, int] = field(default_factory=dict)
-    """By currency."""
+    """By currency. A price for a click counts by the click's chance."""
     scored: int = 0
     preference_met: int = 0
 
-    def add(self, result: Result) -> None:
+    def add(self, result: Result, bundle: Bundle) -> None:
         self.awards += len(result.awards)
         earlier = self.revenue_micros.get(result.currency, 0)
-        self.revenue_micros[result.currency] = earlier + sum(a.price_micros for a in result.awards)
+        self.revenue_micros[result.currency] = earlier + round(bundle.billed_micros(result))
         if result.preference_met is not None:
             self.scored += 1
             self.preference_met += result.preference_met
@@ -77,20 +83,21 @@ class Comparison:
     not_run: int = 0
     largest_price_gap_micros: int = 0
     """Where the winners are the same."""
-    logged: Sales = field(default_factory=Sales)
-    replayed: Sales = field(default_factory=Sales)
+    logged: Totals = field(default_factory=Totals)
+    replayed: Totals = field(default_factory=Totals)
     differing_ids: list[str] = field(default_factory=list)
     """The first few."""
     not_run_causes: list[str] = field(default_factory=list)
 
-    def add(self, entry: Entry, answer: Result | PreferenceNetError) -> None:
+    def add(self, replayed: Replayed) -> None:
+        entry, answer, bundle = replayed
         self.auctions += 1
-        if not isinstance(answer, Result):
+        if bundle is None or not isinstance(answer, Result):
             self.not_run += 1
             _note(self.not_run_causes, str(answer))
             return
-        self.logged.add(entry.result)
-        self.replayed.add(answer)
+        self.logged.add(entry.result, bundle)
+        self.replayed.add(answer, bundle)
         was, now = _prices(entry.result), _prices(answer)
         if was.keys() != now.keys():
             self.other_winners += 1

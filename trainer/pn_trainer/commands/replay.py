@@ -14,8 +14,7 @@ from pn_common.money import in_units
 from pn_trainer.commands.options import models_option, open_models
 
 if TYPE_CHECKING:
-    from pn_core.auction_log.replay import Comparison, Replayed, Sales
-    from pn_core.bundles.models import Models
+    from pn_core.auction_log.replay import Comparison, Replayed, Totals
 
 
 @click.command()
@@ -68,7 +67,7 @@ def replay(
     )
     comparison, explained = core.Comparison(), []
     for replayed in core.replay(entries, folder, version):
-        comparison.add(*replayed)
+        comparison.add(replayed)
         if auction is not None:
             explained.append(replayed)
     if not comparison.auctions:
@@ -81,19 +80,19 @@ def replay(
         if explained:
             report["entries"] = [
                 {"logged": entry, "replayed": None if isinstance(new, Exception) else new}
-                for entry, new in explained
+                for entry, new, _ in explained
             ]
         click.echo(msgspec.json.format(msgspec.json.encode(report)))
     else:
-        click.echo("\n".join([*_explanations(folder, explained), *_summary(comparison)]))
+        click.echo("\n".join([*_explanations(explained), *_summary(comparison)]))
     if not version and (missed := comparison.auctions - comparison.identical):
         raise PreferenceNetError(f"{missed:,} of {comparison.auctions:,} were not reproduced")
 
 
-def _explanations(models: Models, explained: Iterable[Replayed]) -> Iterable[str]:
+def _explanations(explained: Iterable[Replayed]) -> Iterable[str]:
     from msgspec.structs import replace
 
-    for entry, answer in explained:
+    for entry, answer, bundle in explained:
         request, logged = entry.request, entry.result
         yield f"Auction {logged.auction_id!r} at {entry.time:%Y-%m-%d %H:%M:%S} UTC"
         yield f"  request {request.request_id!r} to {request.mechanism!r}, seed {request.seed}"
@@ -102,8 +101,7 @@ def _explanations(models: Models, explained: Iterable[Replayed]) -> Iterable[str
             f"  {award.bidder_id!r} paid {in_units(award.price_micros)} for {award.slot_id!r}"
             for award in logged.awards
         )
-        if not isinstance(answer, Exception):
-            bundle = models.open(request.mechanism, answer.mechanism_version)
+        if bundle and not isinstance(answer, Exception):
             yield f"Replayed, by version {bundle.version!r}"
             explained_request = replace(request, explain=True, dry_run=True)
             lines = bundle.explain(request, bundle.run_one(explained_request))
@@ -124,13 +122,13 @@ def _summary(comparison: Comparison) -> Iterable[str]:
     if comparison.not_run:
         yield f"{comparison.not_run:,} could not be run:"
         yield from (f"  {cause}" for cause in comparison.not_run_causes)
-    yield f"Logged:   {_sales(comparison.logged)}"
-    yield f"Replayed: {_sales(comparison.replayed)}"
+    yield f"Logged:   {_totals(comparison.logged)}"
+    yield f"Replayed: {_totals(comparison.replayed)}"
 
 
-def _sales(sales: Sales) -> str:
-    parts = [f"{sales.awards:,} awards"]
-    parts += [f"{in_units(micros)} {code}" for code, micros in sales.revenue_micros.items()]
-    if sales.scored:
-        parts.append(f"preference met in {sales.preference_met / sales.scored:.1%}")
+def _totals(totals: Totals) -> str:
+    parts = [f"{totals.awards:,} awards"]
+    parts += [f"{in_units(micros)} {code}" for code, micros in totals.revenue_micros.items()]
+    if totals.scored:
+        parts.append(f"preference met in {totals.preference_met / totals.scored:.1%}")
     return "; ".join(parts)

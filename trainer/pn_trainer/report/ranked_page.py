@@ -28,7 +28,7 @@ class Curve(NamedTuple):
     virtual_values: list[float]
 
 
-class Entry(NamedTuple):
+class WorkedCandidate(NamedTuple):
     """One candidate of the worked auction. Money is in micros."""
 
     attributes: list[str]
@@ -78,13 +78,13 @@ def worked_auction(bundle: RankedBundle) -> tuple[Request, Result]:
     return max(tried, key=lambda each: (len(each[1].awards), len(each[1].bidders)))
 
 
-def _entries(bundle: RankedBundle, request: Request, result: Result) -> list[Entry]:
+def _entries(bundle: RankedBundle, request: Request, result: Result) -> list[WorkedCandidate]:
     field, given = bundle.screener.screen([request]).field, request.candidates
     assert given is not None
     scores = bundle.scoring.scores(field.bids.astype(np.float64), field.qualities, field.codes)
     awards = {award.bidder_id: award for award in result.awards}
     entries = [
-        Entry(
+        WorkedCandidate(
             [values[row] for values in given.attributes.values()],
             given.bid_micros[row],
             field.qualities[row],

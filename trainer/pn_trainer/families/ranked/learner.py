@@ -12,7 +12,7 @@ from pn_core.formats.ranked.manifest import Vocabulary
 from pn_trainer.evaluation.ranked_audit import sell
 from pn_trainer.evaluation.ranked_baselines import ReserveSearch, context_cells, context_strides
 from pn_trainer.families.ranked.distribution import fit_distribution
-from pn_trainer.families.ranked.rules import BidTimesQuality, Rule, virtual_values
+from pn_trainer.families.ranked.rules import BidTimesQuality, ScoringRule, virtual_values
 from pn_trainer.families.ranked.vocabulary import safe_to_learn_from
 from pn_trainer.specs.ranked import RankedSpec
 from pn_trainer.traffic.ranked import RankedTraffic
@@ -29,7 +29,7 @@ _VIRTUAL_VALUES = {
 
 class Learned(NamedTuple):
     method: str
-    rule: Rule
+    rule: ScoringRule
 
 
 class RankedLearner:
@@ -69,7 +69,7 @@ class RankedLearner:
         advance(1 / (_FOLDS + 1))
         return Learned(method, contenders[method])
 
-    def _contenders(self, traffic: RankedTraffic, among: Bools | None) -> dict[str, Rule]:
+    def _contenders(self, traffic: RankedTraffic, among: Bools | None) -> dict[str, ScoringRule]:
         """Every contender, fitted to `traffic`. `among` marks its auctions in the search."""
         contenders = {
             "bid times quality, with one tuned reserve": self._tuned(len(self._sizes), among)
@@ -95,7 +95,7 @@ class RankedLearner:
             for method, settings in _VIRTUAL_VALUES.items()
         }
 
-    def _tuned(self, first_context: int, among: Bools | None) -> Rule:
+    def _tuned(self, first_context: int, among: Bools | None) -> ScoringRule:
         strides = context_strides(self._sizes, first_context)
         cells = context_cells(self._search.traffic, self._sample_codes, strides)
         exponent, reserves = self._search.best(cells, among)

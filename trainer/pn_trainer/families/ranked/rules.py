@@ -27,7 +27,7 @@ _LOWEST_VALUE = -20.0
 """In levels. Far under any bid that was seen, the virtual value falls without bound."""
 
 
-class Rule(ABC):
+class ScoringRule(ABC):
     """It is also a `Scoring`, so that training judges it by the code that will serve it."""
 
     @abstractmethod
@@ -66,7 +66,7 @@ class Rule(ABC):
 
 
 @dataclass(frozen=True)
-class BidTimesQuality(Rule):
+class BidTimesQuality(ScoringRule):
     """VCG's ranking, with quality raised to a power and a reserve for each context."""
 
     exponent: float
@@ -87,7 +87,7 @@ class BidTimesQuality(Rule):
 
 
 @dataclass(frozen=True)
-class VirtualValues(Rule):
+class VirtualValues(ScoringRule):
     """Myerson's ranking. The virtual value is piecewise linear, so that it inverts exactly."""
 
     levels: list[Tensor]
