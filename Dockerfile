@@ -21,7 +21,7 @@ FROM builder AS trainer-builder
 RUN pip install -c constraints.txt ".[trainer,postgres]"
 
 FROM ${BASE} AS runtime
-RUN useradd --uid 10001 --create-home --home-dir /data pn && install -d -o pn /data/models
+RUN useradd --uid 10001 --create-home --home-dir /data pn && install -d -o pn /data/models /data/auctions
 ENV PATH=/opt/venv/bin:$PATH PN_MODELS=/data/models PN_LABELS=sqlite:////data/labels.db
 WORKDIR /data
 USER 10001

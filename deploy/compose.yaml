@@ -1,4 +1,4 @@
-# Two replicas behind nginx, sharing a models volume and a PostgreSQL label store.
+# Two replicas behind nginx, sharing the models, the auction log and a PostgreSQL database.
 #
 #   export POSTGRES_PASSWORD=$(openssl rand -hex 16)    # keep it: the database is created with it
 #   docker compose -f deploy/compose.yaml up -d --build
@@ -12,25 +12,28 @@ name: preferencenet
 x-store: &store
   PN_LABELS: postgresql://pn:${POSTGRES_PASSWORD:?set POSTGRES_PASSWORD}@postgres/labels
 
-x-replica: &replica
-  build: { context: .., target: server }
-  environment:
-    <<: *store
-    PN_INSECURE: "true"
-  volumes: ["models:/data/models:ro"]
-  read_only: true
-  stop_grace_period: 20s
-  restart: unless-stopped
-
 services:
-  server-1: *replica
-  server-2: *replica
+  server:
+    build: { context: .., target: server }
+    deploy: { replicas: 2 }
+    environment:
+      <<: *store
+      PN_INSECURE: "true"
+      # nginx balances each call and finds new replicas, so nobody needs to reconnect.
+      PN_MAX_CONNECTION_AGE_S: "0"
+      PN_AUCTION_LOG: /data/auctions
+    volumes: ["models:/data/models:ro", "auctions:/data/auctions"]
+    read_only: true
+    # A label import waits in a temporary file until it is whole.
+    tmpfs: ["/tmp:mode=1777"]
+    stop_grace_period: 20s
+    restart: unless-stopped
 
   nginx:
     image: docker.io/library/nginx:1.28
     volumes: ["./nginx.conf:/etc/nginx/conf.d/default.conf:ro"]
     ports: ["127.0.0.1:50051:50051"]
-    depends_on: [server-1, server-2]
+    depends_on: [server]
     restart: unless-stopped
 
   postgres:
@@ -46,9 +49,10 @@ services:
     profiles: [tools]
     build: { context: .., target: trainer }
     environment: *store
-    volumes: ["models:/data/models", "../examples:/specs:ro"]
+    volumes: ["models:/data/models", "auctions:/data/auctions:ro", "../examples:/specs:ro"]
     # gpus: all
 
 volumes:
   models:
+  auctions:
   labels:

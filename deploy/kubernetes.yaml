@@ -57,9 +57,15 @@ spec:
           readinessProbe:
             httpGet: { path: /health, port: metrics }
             periodSeconds: 2
+          # The kernel accepts connections even for a frozen process, so the probe needs an answer.
+          # Unlike /health, /live does not need a mechanism.
           livenessProbe:
-            tcpSocket: { port: grpc }
-            initialDelaySeconds: 30
+            httpGet: { path: /live, port: metrics }
+            timeoutSeconds: 5
+          startupProbe:
+            httpGet: { path: /live, port: metrics }
+            periodSeconds: 2
+            failureThreshold: 60
           lifecycle:
             # Lets callers learn that the pod is leaving before it stops taking calls.
             preStop:
@@ -92,6 +98,7 @@ metadata:
   name: preferencenet
 spec:
   # Headless: a gRPC channel keeps one connection, so clients must balance over the pods themselves.
+  # The server has them reconnect every 30 s, which is when they find new pods.
   clusterIP: None
   selector: { app: preferencenet }
   ports:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.serving import cost, stress
+from benchmarks.serving import cost, stall, stress
 from benchmarks.serving.bench import load_bundles
 from pn_common.commands import run
 from pn_core.bundles.models import Models
@@ -90,6 +90,14 @@ def latency(models: Path, short: bool) -> None:
 def overload(models: Path, short: bool) -> None:
     """Three times capacity, as batches of 32 and as unary calls."""
     stress.overload(load_bundles(models, "2x2"), 2 if short else 8)
+
+
+@benchmarks.command("stall")
+@short_option
+@click.option("--only", default="", help="A pattern for the names of the floods to run.")
+def stall_command(short: bool, only: str) -> None:
+    """A small auction's wait, and the worker's memory, beside the largest requests and floods."""
+    stall.measure(2.5 if short else 8, only)
 
 
 @benchmarks.command()

@@ -58,6 +58,12 @@ def promote(models, name="feed", **settings):
     return version
 
 
+def put_in_service(models, bundle):
+    models.publish(bundle)
+    rollouts.promote(models, bundle.name, bundle.version, force=True)
+    return bundle.version
+
+
 def wait_for_rollout(server, name, **expected):
     def reached():
         listed = server.auctions.ListMechanisms(pb.ListMechanismsRequest()).mechanisms
@@ -97,3 +103,13 @@ def repeating(call):
     finally:
         stop.set()
         thread.join()
+
+
+def new_channel(address, *options):
+    """A channel with a connection of its own, for answers of any size."""
+    own = ("grpc.use_local_subchannel_pool", 1), ("grpc.max_receive_message_length", -1)
+    return grpc.insecure_channel(address, [*own, *options])
+
+
+def cpu_s(process):
+    return sum(process.cpu_times()[:2])

@@ -2,7 +2,8 @@ import pytest
 
 from pn_core.bundles.models import Models
 from tests.auction.kinds import KINDS
-from tests.server.calls import promote
+from tests.server.calls import promote, put_in_service
+from tests.support.ranked import make_ranked
 from tests.support.server import running_server
 
 
@@ -14,6 +15,7 @@ def server(tmp_path_factory):
     promote(models, name="feed", family="truthful")
     promote(models, name="net", family="regretnet")
     promote(models, name="segments", **KINDS["truthful-supply"])
+    put_in_service(models, make_ranked())
     options = "--metrics", "127.0.0.1:0", "--auction-log", home / "auctions"
     with running_server(models.root, f"sqlite:///{home}/labels.db", *options) as server:
         server.models, server.auction_log = models, home / "auctions"

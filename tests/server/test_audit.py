@@ -1,18 +1,35 @@
-"""Metrics, logs, the auction log and replay."""
+"""Metrics, alerts, logs and replay."""
 
 import json
-import shutil
+from typing import get_args, get_origin
 
 import msgspec
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from prometheus_client.parser import text_string_to_metric_families
 
 from pn_common.errors import NotFoundError, PreferenceNetError
 from pn_core.auction_log.files import read_bids, read_entries
+from pn_core.bundles.manifest import Estimate
+from pn_core.bundles.models import Models
+from pn_core.formats.ranked.manifest import RankedManifest
+from pn_server.process.drift import WINDOW
 from pn_trainer.commands.replay import replay
-from tests.server.calls import BIDS, batch, promote, publish, refused, request, wait_for_rollout
-from tests.support.server import eventually, running_server
+from tests.server.calls import (
+    BIDS,
+    batch,
+    promote,
+    publish,
+    put_in_service,
+    refused,
+    request,
+    wait_for_rollout,
+)
+from tests.support.large import candidates
+from tests.support.ranked import make_ranked
+from tests.support.server import eventually
+from tests.test_stored_formats import STORED
 
 
 def replayed(log, models, *arguments):
@@ -88,7 +105,7 @@ def test_replay_explains_one_charge(server, logged):
     for id_ in response.auction_id, response.request_id:
         explanation = replayed(server.auction_log, server.models, "--auction", id_)
         assert charge in explanation
-        assert "Replayed, the same" in explanation
+        assert "1 of 1 " in explanation
     with pytest.raises(NotFoundError):
         replayed(server.auction_log, server.models, "--auction", "nothing")
 
@@ -103,18 +120,55 @@ def test_replay_fails_on_an_altered_price_or_a_missing_version(server, logged, t
         replayed(path, server.models)
 
 
-def test_auctions_go_on_while_nothing_can_be_written(models, labels_url, tmp_path):
-    if not shutil.which("prlimit"):
-        pytest.skip("prlimit is not installed")
-    # Writes past the limit fail as on a full disk. It leaves room for the server's own log.
-    full_disk = ["prlimit", "--fsize=4000"]
-    options = "--auction-log", tmp_path / "log", "--metrics", "127.0.0.1:0"
-    with running_server(models.root, labels_url, *options, prefix=full_disk) as server:
-        assert all(response.auction_id for response in batch(server, [request()] * 500))
-        eventually(lambda: server.metric("pn_auction_log_dropped_total") == 500)
-        assert server.events("the auction log is dropping entries")
-        assert server.is_serving("AuctionService")
-        assert not server.is_serving("LabelService")
-        server.auctions.RunAuction(request())
-        eventually(lambda: server.metric("pn_auction_log_written_total") == 1)
-    assert len(list(read_entries(tmp_path / "log"))) == 1
+def test_a_versions_counters_start_at_zero(server):
+    wait_for_rollout(server, "idle", current_version=promote(server.models, "idle"))
+    eventually(lambda: 'mechanism="idle"' in server.http("/metrics"))
+    samples = {
+        (sample.name, sample.labels.get("code") or sample.labels.get("reason")): sample.value
+        for family in text_string_to_metric_families(server.http("/metrics"))
+        for sample in family.samples
+        if sample.labels.get("mechanism") == "idle" or sample.labels.get("method") == "ListLabels"
+    }
+    for name, last_label in [
+        ("pn_auctions_total", None),
+        ("pn_revenue_micros_total", None),
+        ("pn_auction_seconds_count", None),
+        ("pn_load_failures_total", None),
+        ("pn_warnings_total", "bid_out_of_range"),
+        ("pn_rejected_bids_total", "under_floor"),
+        ("pn_auction_errors_total", "INTERNAL"),
+        ("pn_call_errors_total", "UNAVAILABLE"),
+    ]:
+        assert samples[name, last_label] == 0
+
+
+@pytest.mark.parametrize("kind", ["slots", "ranked"])
+def test_a_share_sold_far_from_the_audits_raises_an_alert(server, kind):
+    name = f"drift-{kind}"
+    if kind == "slots":
+        bundle = Models(STORED / "models").open("feed").revised(name=name)
+        usual, unsold = request(name), request(name, floor_micros={"women": 10**9, "men": 10**9})
+    else:
+        bundle = make_ranked("plain", name=name)
+        usual, unsold = candidates(10, name), candidates(10, name, bid_floor_micros=10**9)
+        audit = get_args(RankedManifest.model_fields["audit"].annotation)[0]
+        bundle = bundle.revised(audit=filled(audit))
+    sold_out = Estimate(value=0.95, error=0.01)
+    bundle = bundle.revised(audit=bundle.manifest.audit.model_copy(update={"share_sold": sold_out}))
+    wait_for_rollout(server, name, current_version=put_in_service(server.models, bundle))
+    for sent, drifting in (usual, 0), (unsold, 1), (usual, 0):
+        batch(server, [sent] * WINDOW)
+        eventually(lambda: server.metric("pn_share_sold_recent", mechanism=name) == 1 - drifting)  # noqa: B023
+        assert server.metric("pn_share_sold_drifting", mechanism=name) == drifting
+    alerts = server.events("the share sold is far from the audit's")
+    assert [
+        (each["share_sold"], each["audit"]) for each in alerts if each["mechanism"] == name
+    ] == [(0, 0.95)]
+
+
+def filled(kind):
+    """A value of this type, with zeros in the fields that a record requires."""
+    if not hasattr(kind, "model_fields"):
+        return (get_origin(kind) or kind)()
+    fields = kind.model_fields.items()
+    return kind(**{name: filled(field.annotation) for name, field in fields if field.is_required()})

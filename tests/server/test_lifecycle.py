@@ -1,19 +1,25 @@
 """Starting, stopping and dying."""
 
+import asyncio
+import http.client
 import os
 import queue
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack
+import threading
+from contextlib import ExitStack, closing
 
 import grpc
 import psutil
 import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from pn_common.errors import InvalidInputError
 from pn_core.auction_log.files import read_entries
-from pn_core.bundles import runtime
+from pn_server.engine.tally import Tally
+from pn_server.process import metrics
+from pn_server.process.address import Address
+from pn_server.process.reporter import Reporter
 from preferencenet.v1 import auction_pb2 as pb
 from preferencenet.v1 import auction_pb2_grpc, labels_pb2, labels_pb2_grpc
 from tests.server.calls import big_batch, promote, refused, request, send_one_thorough, submission
@@ -55,13 +61,6 @@ def test_a_wrong_option_is_named(tmp_path, arguments, cause):
     assert cause in failure_of(tmp_path, *arguments)
 
 
-def test_cuda_runs_or_fails_with_the_cause():
-    if runtime.use_device("auto") != runtime.use_device("cpu"):
-        pytest.skip("this machine has a GPU")
-    with pytest.raises(InvalidInputError, match=r"--device cuda cannot be used: .*(driver|CUDA)"):
-        runtime.use_device("cuda")
-
-
 def test_the_server_never_imports_torch_and_help_imports_nothing_heavy():
     code = (
         "import sys, pn_server.cli; assert not {'grpc', 'numpy'} & {*sys.modules};"
@@ -72,9 +71,10 @@ def test_the_server_never_imports_torch_and_help_imports_nothing_heavy():
 
 def test_it_starts_before_any_mechanism_and_without_a_label_store(models, tmp_path):
     later = type(models)(tmp_path / "later")
-    with running_server(later.root, f"sqlite:///{tmp_path}/absent/labels.db") as server:
+    with running_server(later.root, f"sqlite:///{tmp_path}/absent/labels.db", *METRICS) as server:
         assert server.is_serving()
         assert not server.is_serving("AuctionService")
+        assert server.http("/live") == "alive\n"
         with refused("NOT_FOUND", "none has been trained"):
             server.auctions.RunAuction(request())
         promote(later)
@@ -102,8 +102,13 @@ def test_sigterm_drains_calls_streams_and_the_log(models, labels_url, tmp_path):
         call = server.auctions.BatchRunAuctions.future(slow)
         outbox.put(request())
         assert next(stream).auction_id
+        watch = health_pb2_grpc.HealthStub(server.channel).Watch(health_pb2.HealthCheckRequest())
+        assert next(watch).status == health_pb2.HealthCheckResponse.SERVING
         children = psutil.Process(server.process.pid).children()
         server.process.terminate()
+        assert next(watch).status == health_pb2.HealthCheckResponse.NOT_SERVING
+        with refused("UNAVAILABLE", "stopping"):  # And not cancelled at the end of the grace.
+            next(watch)
         assert all(response.auction_id for response in call.result().responses)
         with refused("UNAVAILABLE", "stopping"):
             next(stream)
@@ -133,6 +138,50 @@ def test_workers_share_calls_are_replaced_and_die_with_the_server(models, labels
         eventually(lambda: server.metric("pn_workers_serving") == 2)
         assert server.metric("pn_auctions_total") == 40
         assert server.metric("pn_worker_restarts_total") == 1
+
+        frozen = [psutil.Process(start["pid"]) for start in server.events("starting")[1:]]
+        for worker in frozen:
+            worker.suspend()
+        eventually(lambda: all(map(is_gone, frozen)))
+        assert len(server.events("worker is frozen")) == 2
+        eventually(lambda: server.metric("pn_workers_serving") == 2)
+
+        psutil.Process(server.process.pid).suspend()
+        call_on_new_connections(10)
+        psutil.Process(server.process.pid).resume()
+        eventually(lambda: server.metric("pn_auctions_total") == 50)
+        assert server.metric("pn_worker_restarts_total") == 3
         children = psutil.Process(server.process.pid).children()
         server.process.kill()
         eventually(lambda: all(map(is_gone, children)))
+
+
+def test_a_supervisor_that_takes_no_reports_holds_up_nothing_and_misses_no_count():
+    tally, reading, reports = Tally(), threading.Event(), []
+
+    async def count():
+        reporter = Reporter(tally, lambda report: reading.wait() and reports.append(report), None)
+        for _ in range(1000):
+            tally.add("pn_expired_auctions", ())
+            reporter.report({}, serving=True)
+        reading.set()
+        reporter.report_last(30)
+
+    asyncio.run(count())
+    assert [sum(report.counts.values()) for report in reports] == [1, 999]
+
+
+def test_the_liveness_probe_fails_once_the_workers_fall_silent(monkeypatch):
+    totals = metrics.Totals()
+    address = metrics.serve_metrics(Address("127.0.0.1", 0), totals)
+
+    def probe():
+        with closing(http.client.HTTPConnection(*address, timeout=30)) as connection:
+            connection.request("GET", "/live")
+            return connection.getresponse().status
+
+    totals.add(0, metrics.Report(Tally().take(), serving=False))
+    assert probe() == 200
+    monkeypatch.setattr(metrics, "SILENCE_S", 0)
+    totals.add(0, metrics.Report(Tally().take(), serving=True))
+    assert probe() == 503

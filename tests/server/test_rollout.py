@@ -1,6 +1,9 @@
 """Promoting, pinning, splitting and shadowing under a running server, and broken bundles."""
 
+import errno
 import shutil
+from datetime import UTC, datetime
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,13 +12,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pn_common.errors import InvalidInputError, NotFoundError
+from pn_core.bundles import disk
 from pn_core.bundles import rollout as rollouts
 from pn_core.bundles.models import Models
 from pn_core.bundles.versions import MANIFEST
 from pn_core.formats.slots.design import SEATED
 from pn_core.records import Bid, Request
 from pn_server.engine.registry import Registry
-from pn_trainer.commands.rollout import canary, shadow
+from pn_trainer.commands.rollout import canary, rollback, shadow
 from preferencenet.v1 import auction_pb2 as pb
 from tests.auction.kinds import KINDS
 from tests.server.calls import (
@@ -37,6 +41,7 @@ def invoke(command, models, *arguments):
         command, [*arguments, "--models", str(models.root)], catch_exceptions=False
     )
     assert result.exit_code == 0, result.output
+    return result.output
 
 
 def two_versions(server, name):
@@ -214,3 +219,67 @@ def test_an_unpromoted_or_wholly_broken_mechanism_says_so(models):
         registry.current("draft")
     with pytest.raises(NotFoundError, match="no version that loads"):
         registry.current("feed")
+
+
+def test_a_rollback_with_no_earlier_version_ends_the_canary(models):
+    current, trial = models.current("feed"), publish(models)
+    rollouts.set_canary(models, "feed", trial, 0.5)
+    assert f"The canary {trial} is ended" in invoke(rollback, models, "feed")
+    assert models.rollout("feed").pinnable == {current}
+    with pytest.raises(InvalidInputError, match="no earlier promoted version"):
+        invoke(rollback, models, "feed")
+
+
+def test_a_rollback_passes_over_versions_that_are_gone_or_broken(models):
+    good, broken, gone, current = models.current("feed"), *(promote(models) for _ in range(3))
+    (models.folder("feed", broken) / MANIFEST).write_text("{}")
+    for version in gone, current:
+        shutil.rmtree(models.folder("feed", version))
+    assert invoke(rollback, models, "feed").count("Passed over") == 2
+    assert models.rollout("feed").history == [good]
+
+
+def test_a_rollback_works_on_a_full_disk(models, monkeypatch):
+    first, second, _ = models.current("feed"), promote(models), promote(models)
+    write_through = disk.write_through
+
+    def write_without_room(path, content, mode="wb"):
+        if mode == "wb" or len(content) > path.stat().st_size:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write_through(path, content, mode)
+
+    monkeypatch.setattr(disk, "write_through", write_without_room)
+    for version in second, first:
+        invoke(rollback, models, "feed")
+        assert Registry(models).current("feed").version == version
+
+
+def test_a_bundle_is_tried_again_after_a_passing_read_error(models, monkeypatch):
+    registry, old, new = Registry(models), models.current("feed"), promote(models)
+    read_bytes = Path.read_bytes
+
+    def fail_on_graphs(path):
+        if path.suffix == ".onnx":
+            raise OSError(errno.EIO, "Input/output error")
+        return read_bytes(path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "read_bytes", fail_on_graphs)
+        registry.refresh()
+    assert registry.current("feed").version == old
+    eventually(lambda: registry.refresh() or registry.current("feed").version == new)
+
+
+def test_newest_is_the_last_published_whatever_its_clock_said(models):
+    first = models.current("feed")
+    ahead, behind, copied = (
+        make_bundle().revised(created_at=datetime(year, 1, 1, tzinfo=UTC))
+        for year in (2099, 2001, 2000)
+    )
+    for bundle in ahead, behind:
+        models.publish(bundle)
+        assert models.resolve("feed", "newest") == bundle.version
+    assert Registry(models).newest("feed").version == behind.version
+    (elsewhere := Models(models.root.parent / "elsewhere")).publish(copied)
+    elsewhere.folder("feed", copied.version).rename(models.folder("feed", copied.version))
+    assert models.versions("feed") == [first, ahead.version, behind.version, copied.version]

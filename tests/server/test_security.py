@@ -1,3 +1,6 @@
+import queue
+import signal
+
 import grpc
 import pytest
 import trustme
@@ -9,7 +12,7 @@ from pn_server.process.address import Address
 from pn_server.settings import Settings
 from preferencenet.v1 import auction_pb2_grpc, labels_pb2, labels_pb2_grpc
 from tests.server.calls import refused, request, submission
-from tests.support.server import running_server
+from tests.support.server import eventually, running_server
 
 RIGHTS = "auction", "label", "manage-labels"
 
@@ -21,6 +24,10 @@ def token(right):
 @pytest.fixture
 def files(tmp_path):
     """The options for TLS and for tokens. The authority's certificate is ca.pem beside them."""
+    return write_files(tmp_path)
+
+
+def write_files(tmp_path):
     authority = trustme.CA()
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     issued = authority.issue_cert("127.0.0.1")
@@ -51,12 +58,17 @@ def test_each_right_admits_its_own_calls_over_tls(models, labels_url, files, tmp
         def stream(message, metadata):
             return list(auctions.StreamAuctions(iter([message]), metadata=metadata))
 
+        def import_labels(message, metadata):
+            return labels.ImportLabels(iter([message]), metadata=metadata)
+
+        imported = labels_pb2.ImportLabelsRequest(mechanism="feed", labels=submission("y").labels)
         erase = labels_pb2.DeleteLabelsRequest(mechanism="feed", labeller_id="a")
         for needed, call, message in [
             ("auction", auctions.RunAuction, request()),
             ("auction", stream, request()),
             ("label", labels.SubmitLabels, submission("x")),
             ("manage-labels", labels.ListLabels, labels_pb2.ListLabelsRequest(mechanism="feed")),
+            ("manage-labels", import_labels, imported),
             ("manage-labels", labels.DeleteLabels, erase),
         ]:
             for wrong in [], [("authorization", f"Bearer {token('nobody')}")]:
@@ -71,6 +83,44 @@ def test_each_right_admits_its_own_calls_over_tls(models, labels_url, files, tmp
         server.channel = channel
         assert server.is_serving("AuctionService")
         assert token("auction") not in server.log_path.read_text()
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_sighup_reloads_the_certificate_and_tokens(models, labels_url, files, tmp_path, workers):
+    def connect():
+        trust = grpc.ssl_channel_credentials((tmp_path / "ca.pem").read_bytes())
+        channel = grpc.secure_channel(
+            server.address, trust, [("grpc.use_local_subchannel_pool", 1)]
+        )
+        return auction_pb2_grpc.AuctionServiceStub(channel)
+
+    def hang_up(event):
+        server.process.send_signal(signal.SIGHUP)
+        eventually(lambda: len(server.events(event)) == workers + (workers > 1))
+
+    old, new = ([("authorization", f"Bearer {token(name)}")] for name in ("auction", "fresh"))
+    options = *files[0], *files[1], "--workers", workers
+    with running_server(models.root, labels_url, *options) as server:
+        connected, outbox = connect(), queue.Queue()
+        stream = connected.StreamAuctions(iter(outbox.get, None), metadata=old)
+        (tmp_path / "tokens.toml").write_text("half a file")
+        hang_up("the certificate and tokens were not reloaded")
+        outbox.put(request())
+        assert next(stream).auction_id
+
+        write_files(tmp_path)
+        (tmp_path / "tokens.toml").write_text(
+            f'a = {{token = "{token("fresh")}", rights = ["auction"]}}'
+        )
+        hang_up("reloaded the certificate and tokens")
+        for stub in connected, connect(), connect(), connect():
+            assert stub.RunAuction(request(), metadata=new).auction_id
+            with refused("UNAUTHENTICATED"):
+                stub.RunAuction(request(), metadata=old)
+        outbox.put(request())
+        with refused("UNAUTHENTICATED"):
+            next(stream)
+        outbox.put(None)
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "::"])

@@ -86,8 +86,8 @@ def running_server(models_dir, labels_url, *extra_args, prefix=(), program=PN_SE
             eventually(lambda: server.events("listening") or server.process.poll() is not None)
             assert server.events("listening"), server.log_path.read_text()
             server.address = server.events("listening")[0]["address"]
-            own_connection = [("grpc.use_local_subchannel_pool", 1)]
-            with grpc.insecure_channel(server.address, own_connection) as server.channel:
+            options = ("grpc.use_local_subchannel_pool", 1), ("grpc.max_receive_message_length", -1)
+            with grpc.insecure_channel(server.address, options) as server.channel:
                 yield server
         finally:
             server.process.terminate()

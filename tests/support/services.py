@@ -1,10 +1,14 @@
 """Debian's PostgreSQL and nginx on loopback. A test that needs a missing one is skipped."""
 
 import os
+import re
 import shutil
 import socket
+import socketserver
+import struct
 import subprocess
 import tempfile
+import threading
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -56,14 +60,52 @@ def postgres_cluster():
             cluster.crash(check=False)
 
 
+def nginx_follows_dns():
+    said = subprocess.run([program("nginx", "/usr/sbin"), "-v"], capture_output=True, text=True)
+    return tuple(map(int, re.findall(r"\d+", said.stderr)[:3])) >= (1, 27, 3)
+
+
 @contextmanager
-def running_nginx(replica_addresses):
-    """nginx with deploy/nginx.conf in front of two replicas. Gives its address."""
+def running_dns(hosts):
+    """A DNS server that answers any question with the IPv4 addresses now in `hosts`."""
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            query, link = self.request
+            question = query[12 : query.index(0, 12) + 5]
+            answers = [
+                struct.pack(">HHHIH", 0xC00C, 1, 1, 1, 4) + socket.inet_aton(host) for host in hosts
+            ]
+            header = query[:2] + struct.pack(">5H", 0x8180, 1, len(answers), 0, 0)
+            link.sendto(b"".join([header, question, *answers]), self.client_address)
+
+    with socketserver.UDPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        yield f"127.0.0.1:{server.server_address[1]}"
+        server.shutdown()
+
+
+@contextmanager
+def running_nginx(replica_addresses, *, dns=None):
+    """nginx with deploy/nginx.conf in front of replicas. Gives its address.
+
+    With the address of a DNS server, it looks their hosts up there. Every timeout that the file
+    leaves at its default of a minute is one second.
+    """
     nginx, port = program("nginx", "/usr/sbin"), free_port()
     site = (ROOT / "deploy/nginx.conf").read_text()
     site = site.replace("listen 50051", f"listen 127.0.0.1:{port}")
-    for number, address in enumerate(replica_addresses, start=1):
-        site = site.replace(f"server-{number}:50051", address)
+    if dns:
+        site = site.replace("127.0.0.11", dns)
+        site = site.replace("server:50051", f"server:{replica_addresses[0].partition(':')[2]}")
+    else:
+        site = re.sub(r"resolver .*", "", site)
+        site = re.sub(
+            r"server server:50051 resolve(.*)",
+            lambda found: "".join(f"server {each}{found[1]}" for each in replica_addresses),
+            site,
+        )
+    site = "client_body_timeout 1s; grpc_read_timeout 1s; grpc_send_timeout 1s;\n" + site
     kinds = "client_body", "proxy", "fastcgi", "uwsgi", "scgi"
     scratch = "".join(f"{kind}_temp_path {kind};" for kind in kinds)
 

@@ -17,7 +17,7 @@ from pn_core.records import (
     PASS_MARK,
 )
 from pn_server.engine.registry import Route
-from pn_server.settings import MAX_BATCH, MAX_MESSAGE_BYTES
+from pn_server.settings import MAX_ANSWER_BYTES, MAX_BATCH, MAX_MESSAGE_BYTES
 from preferencenet.v1 import auction_pb2 as pb
 
 _LIMITS = pb.Limits(
@@ -25,6 +25,7 @@ _LIMITS = pb.Limits(
     max_slots=MAX_PRICES,
     max_batch=MAX_BATCH,
     max_message_bytes=MAX_MESSAGE_BYTES,
+    max_answer_bytes=MAX_ANSWER_BYTES,
     max_id_length=MAX_ID_LENGTH,
     max_auction_prices=MAX_AUCTION_PRICES,
     max_attributes=MAX_ATTRIBUTES,

@@ -1,0 +1,159 @@
+"""How long a small auction waits beside the largest requests, and what memory those take."""
+
+import multiprocessing
+import os
+import re
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import grpc
+import numpy as np
+import psutil
+
+from benchmarks.serving.bench import SERVICE, report, serving
+from preferencenet.v1 import labels_pb2
+from tests.server.calls import request
+from tests.support import large
+from tests.support.bundles import make_bundle
+from tests.support.labelling import verdict
+from tests.support.ranked import make_ranked
+
+WAIT_MS, MEMORY_MB = 50, 500
+_LABELS = "/preferencenet.v1.LabelService/"
+_ONE, _BATCH, _STREAM = (
+    SERVICE + each for each in ("RunAuction", "BatchRunAuctions", "StreamAuctions")
+)
+_THOROUGH = {"regret_check": "REGRET_CHECK_THOROUGH"}
+
+
+class Flood(NamedTuple):
+    path: str
+    message: Callable[[], object]
+    calls: int
+    """How many are kept open."""
+
+
+def _labels(kind: type, count: int) -> object:
+    labels = [verdict(f"{number:0>120}", labeller_id="flood") for number in range(count)]
+    return kind(mechanism="feed", labels=labels)
+
+
+FLOODS = {
+    "small calls": Flood(_ONE, request, 3000),
+    "4,096 bids": Flood(_ONE, lambda: large.bids(4096), 100),
+    "800 bids": Flood(_ONE, lambda: large.bids(800), 100),
+    "3,500 bids, 240 unknown slots": Flood(_ONE, lambda: large.unknown_slots(3500, 240), 100),
+    "512 bids, 256 unknown slots": Flood(_ONE, lambda: large.unknown_slots(512, 256), 100),
+    "100 bids, 256 unknown slots": Flood(_ONE, lambda: large.unknown_slots(100, 256), 100),
+    "4,096 bids, 32 unknown slots, 1 KB ids": Flood(
+        _ONE, lambda: large.unknown_slots(4096, 32, id_letter="😀"), 100
+    ),
+    "48x3 regretnet": Flood(_ONE, lambda: large.bids(48, "net", slots="abc"), 300),
+    "thorough checks": Flood(_ONE, lambda: large.bids(48, "net", slots="abc", **_THOROUGH), 100),
+    "2,000 candidates, explained": Flood(_ONE, lambda: large.candidates(2000, explain=True), 100),
+    "4,096 long candidates, explained": Flood(
+        _ONE, lambda: large.candidates(4096, attributes=16, id_length=256, explain=True), 100
+    ),
+    "batches of 4,096 small": Flood(_BATCH, lambda: large.batch_of(request(), 4096), 100),
+    "batches of 256 by 500 bids": Flood(_BATCH, lambda: large.batch_of(large.bids(500), 256), 50),
+    "batches of 50 by 4,096 bids": Flood(_BATCH, lambda: large.batch_of(large.bids(4096), 50), 50),
+    "batches of 1,200 by 100 candidates": Flood(
+        _BATCH, lambda: large.batch_of(large.candidates(100, explain=True), 1200), 50
+    ),
+    "streams of small": Flood(_STREAM, request, 100),
+    "streams of 4,096 bids, 1 KB ids": Flood(
+        _STREAM, lambda: large.unknown_slots(4096, 32, id_letter="😀"), 100
+    ),
+    "10,000 allocations to score": Flood(
+        _LABELS + "ScoreAllocations", lambda: large.allocations(10_000), 50
+    ),
+    "imports of 30,000 labels": Flood(
+        _LABELS + "ImportLabels", lambda: _labels(labels_pb2.ImportLabelsRequest, 30_000), 20
+    ),
+}
+
+
+def _flood(name: str, calls: int, address: str, started, stop, outcomes) -> None:
+    """Each call is sent again as soon as it ends, whatever its outcome."""
+    os.nice(10)  # It shares a core with the small calls' client.
+    path, body = FLOODS[name].path, FLOODS[name].message().SerializeToString()
+    channel = grpc.insecure_channel(address, [("grpc.max_receive_message_length", -1)])
+    codes: Counter[str] = Counter()
+
+    def send() -> grpc.Future:
+        if path != _STREAM:
+            return channel.unary_unary(path).future(body)
+        # On the wire, a stream of one answer is a unary call, and that needs no thread to read it.
+        return channel.stream_unary(path).future(iter([body]))
+
+    started.set()
+    pending = [send() for _ in range(calls)]
+    while not stop.wait(0.005):
+        for place, call in enumerate(pending):
+            if call.done():
+                codes[call.code().name] += 1
+                pending[place] = send()
+    outcomes.put(dict(codes))
+
+
+def _peak_mb(process: psutil.Process) -> float:
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
+
+
+def _small_calls(server, seconds: float) -> tuple[np.ndarray, np.ndarray, Counter[str]]:
+    """Each call's wait in ms, the CPU time that the worker used meanwhile, and the outcomes."""
+    send, small = server.auctions.RunAuction, [request(), large.candidates(10)]
+    clock = ~server.process.pid << 3 | 2  # Linux's clock for another process's CPU time.
+    waits, codes, until_s = [], Counter(), time.monotonic() + seconds
+    while (sent_s := time.monotonic()) < until_s:
+        cpu_s = time.clock_gettime(clock)
+        try:
+            send(small[len(waits) % 2], timeout=30)
+            codes["OK"] += 1
+        except grpc.RpcError as error:
+            codes[error.code().name] += 1
+        waits.append((time.monotonic() - sent_s, time.clock_gettime(clock) - cpu_s))
+        time.sleep(0.005)
+    return *(np.array(waits).T * 1e3), codes
+
+
+def measure(seconds: float, only: str) -> None:
+    """A fresh server for each kind of request: first one such call at a time, then a flood."""
+    bundles = [
+        make_bundle(family="truthful"),
+        make_bundle(name="net", bidders=48, slots=tuple("abc")),
+        make_ranked(),
+    ]
+    spawn = multiprocessing.get_context("spawn")
+    for name in [name for name in FLOODS if re.search(only, name)]:
+        with (
+            tempfile.TemporaryDirectory() as log,
+            serving(bundles, "--auction-log", log) as (server, _),
+        ):
+            _small_calls(server, 0.1)
+            for calls in 1, FLOODS[name].calls:
+                started, stop, outcomes = spawn.Event(), spawn.Event(), spawn.Queue()
+                arguments = name, calls, server.address, started, stop, outcomes
+                (sender := spawn.Process(target=_flood, args=arguments, daemon=True)).start()
+                assert started.wait(60), "the flood did not start"
+                waits_ms, cpu_ms, codes = _small_calls(server, seconds)
+                stop.set()
+                flood_codes = outcomes.get(timeout=120)
+                sender.kill()
+                met = waits_ms.max() <= WAIT_MS and codes.keys() <= {"OK", "RESOURCE_EXHAUSTED"}
+                figure = f"{waits_ms.max():.0f} ms"
+                report(f"{name}, {calls} open: longest wait", figure, f"{WAIT_MS} ms", met)
+                print(
+                    f"    p99 {np.percentile(waits_ms, 99):.0f} ms; the worker's CPU during a wait, "
+                    f"at most {cpu_ms.max():.0f} ms; small {dict(codes)}; large {flood_codes}"
+                )
+            worker = psutil.Process(server.process.pid)
+            own_mb, helper_mb = _peak_mb(worker), max(map(_peak_mb, worker.children()), default=0)
+            figure, met = f"{own_mb:.0f}, {helper_mb:.0f} MB", own_mb < MEMORY_MB
+            report(f"{name}: peak memory, worker and helper", figure, f"{MEMORY_MB} MB", met)
+            server.process.kill()
