@@ -31,7 +31,6 @@ class AuctionService:
         # Refusing a call before its request is received costs far less.
         self.checks: dict[str, Check] = {
             "RunAuction": self._require_place,
-            "BatchRunAuctions": lambda _: engine.memory.require_room(),
             "StreamAuctions": lambda _: engine.memory.require_room(),
         }
 

@@ -13,6 +13,7 @@ from google.protobuf.message_factory import GetMessageClass
 from grpc import StatusCode
 
 from pn_common.errors import InvalidInputError
+from pn_server.api.arrivals import Arrivals
 from pn_server.api.framing import parse
 from pn_server.api.security import RIGHTS_BY_METHOD, Tokens
 from pn_server.api.transport import Call
@@ -48,6 +49,7 @@ class Router:
         self.tokens = tokens
         """May be replaced while the server runs."""
         self.memory = memory
+        self.arrivals = Arrivals(memory)
         self.parsing = asyncio.Lock()
         self._tally = tally
         self._methods: dict[bytes, Method] = {}
@@ -122,6 +124,7 @@ class Method:
         self._yields = inspect.isasyncgenfunction(behaviour)
         self._behaviour = partial(behaviour, method=self) if self._is_unparsed else behaviour
         self._router, self._memory, self._tally = router, router.memory, tally
+        self._arrivals = router.arrivals
 
     def accept(self, call: Call) -> None:
         try:
@@ -132,6 +135,12 @@ class Method:
         except Exception as error:
             self.fail(call, error)
             return
+        if self._gives_stream:  # It may be quiet for as long as it likes.
+            self._start(call)
+        else:
+            self._arrivals.admit(call, self._start, self.fail)
+
+    def _start(self, call: Call) -> None:
         if self._is_unparsed and not self._yields:
             call.receive(self._received)
         else:
@@ -158,6 +167,13 @@ class Method:
             self._behaviour(_present(message), call)
         except Exception as error:
             self.fail(call, error)
+        self._arrivals.arrived(call, message)
+
+    async def _read(self, call: Call) -> bytes | None:
+        message = await call.read()
+        if message is not None and not self._gives_stream:
+            self._arrivals.arrived(call, message)
+        return message
 
     async def _answer(self, call: Call) -> None:
         if self._gives_stream:
@@ -166,7 +182,7 @@ class Method:
             if self._takes_stream:
                 await self._respond(self._requests(call), call)
             else:
-                message = _present(await call.read())
+                message = _present(await self._read(call))
                 with self._holding(message):
                     await self._respond(await self._parse(message), call)
         except Exception as error:
@@ -191,7 +207,7 @@ class Method:
 
     async def _requests(self, call: Call) -> AsyncIterator[Any]:
         tokens = self._router.tokens
-        while (message := await call.read()) is not None:
+        while (message := await self._read(call)) is not None:
             if self.authorize and tokens is not self._router.tokens:
                 tokens = self._router.tokens
                 self.authorize(call)  # A token that is withdrawn also ends its open streams.

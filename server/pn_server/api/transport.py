@@ -28,11 +28,13 @@ class Call:
 
     on_cancel: Callable[[], object] | None = None
     """Called if the call ends before `finish`, as when its deadline passes."""
-    has_written = _finished = _is_watched = False
+    has_written = has_ended = _is_watched = False
 
     def __init__(self, event: Any, reading: dict["Call", None]) -> None:
         self._call, self._details = event.call, event.call_details
         self.metadata: Sequence[tuple[str, str | bytes]] = event.invocation_metadata
+        self.peer: str = event.call.peer()
+        """The address and port at the other end of its connection."""
         self.started_s = monotonic()
         self._reading = reading
 
@@ -43,6 +45,11 @@ class Call:
     def time_remaining(self) -> float:
         """In seconds; centuries where the caller set no deadline."""
         return float(self._details.deadline - time())
+
+    def hold_back(self) -> None:
+        """Note that its message will be read later. gRPC gathers the start of it meanwhile."""
+        self._reading[self] = None
+        self._watch()
 
     def run(self, work: Coroutine[Any, Any, None]) -> None:
         """Start the work, which must `finish` the call. It is cancelled if the call is."""
@@ -64,7 +71,7 @@ class Call:
         try:
             await self._perform([receive])
         finally:
-            del self._reading[self]
+            self._reading.pop(self, None)
         message: bytes | None = receive.message()
         return message
 
@@ -94,8 +101,8 @@ class Call:
         sent: Callable[[], None] | None = None,
     ) -> None:
         """End the call, unless it has ended. `sent` is called once gRPC lets go of the message."""
-        if not self._finished:
-            self._finished, self.on_cancel = True, None
+        if not self.has_ended:
+            self.has_ended, self.on_cancel = True, None
             operations = self._sending(message)
             operations.append(cygrpc.SendStatusFromServerOperation(None, code.value[0], details, 0))
             if not self._is_watched:
@@ -108,12 +115,13 @@ class Call:
             sent()
 
     def _watch(self) -> None:
-        self._is_watched = True
-        self._call.start_server_batch((cygrpc.ReceiveCloseOnServerOperation(0),), self._closed)
+        if not self._is_watched:
+            self._is_watched = True
+            self._call.start_server_batch((cygrpc.ReceiveCloseOnServerOperation(0),), self._closed)
 
     def _received(self, then: Callable[["Call", bytes | None], None], event: Any) -> None:
-        del self._reading[self]
-        if event.success and not self._finished:
+        self._reading.pop(self, None)
+        if event.success and not self.has_ended:
             then(self, event.batch_operations[0].message())
 
     def _sending(self, message: bytes | None) -> list[Any]:
@@ -130,7 +138,8 @@ class Call:
         return done
 
     def _closed(self, _: object) -> None:
-        stop, self.on_cancel, self._finished = self.on_cancel, None, True
+        self._reading.pop(self, None)
+        stop, self.on_cancel, self.has_ended = self.on_cancel, None, True
         if stop:
             stop()
 

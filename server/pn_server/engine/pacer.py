@@ -13,9 +13,8 @@ from time import monotonic
 from pn_server.api.transport import Transport
 from pn_server.engine.rush import Rush
 
-_GATHER_RATIO = 4
-"""Under a flood, taking in may last this many times as long as the last computing did."""
 _LEAST_GATHER_S = 0.002
+"""Under a flood, taking in may last as long as the last computing did, or at least this long."""
 
 
 class Pacer:
@@ -54,8 +53,7 @@ class Pacer:
                 started_s = monotonic()
                 busy = (not self._paused and self._compute()) or arriving
                 now_s = monotonic()
-                gather_s = max(_GATHER_RATIO * (now_s - started_s), _LEAST_GATHER_S)
-                self._gather_until_s = now_s + gather_s
+                self._gather_until_s = now_s + max(now_s - started_s, _LEAST_GATHER_S)
         finally:
             self._awake = busy
             if busy:

@@ -51,7 +51,6 @@ _REFLECTION = reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"]
 _SERVING = health_pb2.HealthCheckResponse.SERVING
 _NOT_SERVING = health_pb2.HealthCheckResponse.NOT_SERVING
 _RELOAD_EVERY_S = 0.2
-_LOADER_NICENESS = 10
 _JUDGE_EVERY_S = 1.0
 _RETAIN_EVERY_S = 2.0
 _LAST_WRITES_S = 2.0
@@ -77,12 +76,6 @@ def serve(
     uvloop.run(main())
 
 
-def _give_way() -> None:
-    """Loading a bundle takes as long as hundreds of calls, so it yields the core to them."""
-    if sys.platform == "linux":  # Elsewhere, niceness belongs to the whole process.
-        os.nice(_LOADER_NICENESS)
-
-
 class _Worker:
     def __init__(
         self, settings: Settings, security: Security, report: Callable[[Report], object]
@@ -93,7 +86,7 @@ class _Worker:
         self._tally = Tally()
         # Without a supervisor, a worker must not hold the port alone.
         self._reporter = Reporter(self._tally, report, self._stopping.set)
-        self._loader = ThreadPoolExecutor(1, "loader", _give_way)
+        self._loader = ThreadPoolExecutor(1, "loader")
         self._health = health.aio.HealthServicer()
         self._healthy: dict[str, bool] = {}
         self._store = LabelStore(settings.labels, create=True)
