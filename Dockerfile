@@ -35,7 +35,7 @@ CMD ["--help"]
 FROM runtime AS server
 COPY --from=server-builder /opt/venv /opt/venv
 # It starts only with TLS and tokens, or with --insecure.
-ENV PN_LISTEN=0.0.0.0:50051 PN_METRICS=127.0.0.1:9090
+ENV PN_LISTEN=0.0.0.0:50051 PN_METRICS=127.0.0.1:9090 PN_DELIVERY=sqlite:////data/delivery.db
 EXPOSE 50051
 HEALTHCHECK --interval=10s --timeout=5s --start-period=10s \
   CMD ["python", "-c", "import http.client as h, os; c = h.HTTPConnection('127.0.0.1', int(os.environ['PN_METRICS'].rpartition(':')[2])); c.request('GET', '/health'); exit(c.getresponse().status != 200)"]

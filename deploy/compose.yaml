@@ -10,7 +10,8 @@
 name: preferencenet
 
 x-store: &store
-  PN_LABELS: postgresql://pn:${POSTGRES_PASSWORD:?set POSTGRES_PASSWORD}@postgres/labels
+  PN_LABELS: &database postgresql://pn:${POSTGRES_PASSWORD:?set POSTGRES_PASSWORD}@postgres/labels
+  PN_DELIVERY: *database
 
 services:
   server:

@@ -50,6 +50,10 @@ spec:
             - name: PN_LABELS
               valueFrom:
                 secretKeyRef: { name: preferencenet, key: labels-url }
+            # Replicas must share the delivery ledger. Its tables can be in the same database.
+            - name: PN_DELIVERY
+              valueFrom:
+                secretKeyRef: { name: preferencenet, key: labels-url }
           ports:
             - { name: grpc, containerPort: 50051 }
             - { name: metrics, containerPort: 9090 }

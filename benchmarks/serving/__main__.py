@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.serving import cost, stall, stress
+from benchmarks.serving import cost, paired, soak, stall, stress
 from benchmarks.serving.bench import load_bundles
 from pn_common.commands import run
 from pn_core.bundles.models import Models
@@ -100,19 +100,26 @@ def stall_command(short: bool, only: str) -> None:
     stall.measure(2.5 if short else 8, only)
 
 
-@benchmarks.command()
-@models_option
+@benchmarks.command("soak")
 @short_option
-@click.option(
-    "--rate", default=1000, help="Unary calls a second; as many auctions come in batches."
-)
-def soak(models: Path, short: bool, rate: int) -> None:
-    """Ten minutes of traffic, with 50 promotions and rollbacks and the auction log on."""
-    bundles = load_bundles(models, "2x2")
-    alike = [bundle for bundle in bundles if bundle.auction == bundles[0].auction]
-    if len(alike) < 2:
-        raise click.UsageError("the soak needs two 2x2 mechanisms with the same [auction] table")
-    stress.soak(alike, *((30, 15) if short else (600, 50)), rate)
+@click.option("--rate", default=300, help="The most auctions a second from each of six callers.")
+def soak_command(short: bool, rate: int) -> None:
+    """Ten minutes of both formats, with goals, the log, rollouts and 20 kills of workers."""
+    soak.measure(*((30, 3) if short else (600, 20)), rate)
+
+
+@benchmarks.command()
+@short_option
+def logging(short: bool) -> None:
+    """What the auction log adds to a call's CPU."""
+    paired.logging_cost(3 if short else 9)
+
+
+@benchmarks.command()
+@short_option
+def rush(short: bool) -> None:
+    """What the worker gains by having gRPC's threads wait for their turn."""
+    paired.rush_gain(3 if short else 9)
 
 
 @benchmarks.command()

@@ -149,7 +149,7 @@ def measure(seconds: float, only: str) -> None:
                 figure = f"{waits_ms.max():.0f} ms"
                 report(f"{name}, {calls} open: longest wait", figure, f"{WAIT_MS} ms", met)
                 print(
-                    f"    p99 {np.percentile(waits_ms, 99):.0f} ms; the worker's CPU during a wait, "
+                    f"    p99 {np.percentile(waits_ms, 99):.0f} ms; the worker's CPU meanwhile "
                     f"at most {cpu_ms.max():.0f} ms; small {dict(codes)}; large {flood_codes}"
                 )
             worker = psutil.Process(server.process.pid)

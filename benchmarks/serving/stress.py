@@ -1,4 +1,4 @@
-"""Latency at a fixed rate, behaviour under overload, and the soak."""
+"""Latency at a fixed rate, behaviour under overload, and the speed of replay."""
 
 import multiprocessing
 import os
@@ -10,7 +10,6 @@ import tempfile
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import cycle, product
 from pathlib import Path
@@ -22,7 +21,6 @@ from benchmarks.serving.bench import (
     all_good,
     memory_mb,
     new_version,
-    put_in_service,
     report,
     requests_for,
     saturate,
@@ -35,7 +33,6 @@ from pn_core.bundles.models import Models
 from pn_core.formats.slots.bundle import SlotsBundle
 from preferencenet.v1 import auction_pb2 as pb
 from preferencenet.v1 import auction_pb2_grpc
-from tests.support.server import eventually
 
 RELOAD_EVERY_S = 2
 
@@ -148,49 +145,6 @@ def overload(bundles: list[SlotsBundle], seconds: float) -> None:
             flat = abs(growth_mb) < 0.05 * before_mb
             report(f"{name}: memory, from {before_mb:.0f} MB", f"{growth_mb:+.1f} MB", "flat", flat)
             report(f"{name}: recovery", f"{recovery_s:.2f} s", "1 s", recovery_s < 1)
-
-
-def soak(bundles: list[SlotsBundle], seconds: float, changes: int, calls_per_s: float) -> None:
-    """Successive versions come from different bundles, so a mixed answer is a wrong one."""
-    sources = cycle(bundles)
-    first = new_version(next(sources), "soak")
-    work, memory = Workload(first), []
-    with (
-        tempfile.TemporaryDirectory() as log,
-        serving([first], "--auction-log", log, "--auction-log-mb", 20) as (server, models),
-        Connection(server.address, work.unary()) as unary,
-        Connection(server.address, work.batches(32)) as batches,
-        ThreadPoolExecutor() as threads,
-    ):
-        started_s = time.monotonic()
-        runs = [
-            threads.submit(unary.at_rate, calls_per_s, seconds),
-            threads.submit(batches.at_rate, calls_per_s / 32, seconds),
-        ]
-        for change in range(changes):
-            time.sleep(max(0, started_s + (change + 0.5) * seconds / changes - time.monotonic()))
-            memory.append(memory_mb(server))
-            if change % 3 == 2:
-                rollouts.rollback(models, "soak")
-            else:
-                bundle = new_version(next(sources), "soak")
-                work.expect(bundle)
-                put_in_service(models, bundle)
-            eventually(lambda: server.events("serving")[-1]["version"] == models.current("soak"))
-        good = sum(run.result().good for run in runs)
-        failures = runs[0].result().failures + runs[1].result().failures
-        failed = failures.total()
-        followed = len(server.events("serving")) - 1
-        dropped = server.metric("pn_auction_log_dropped_total")
-    report("promotions and rollbacks followed", str(followed), str(changes), followed == changes)
-    report(f"failed, wrong or mixed, of {good + failed:,} calls", str(failed), "0", not failed)
-    for cause, calls in failures.items():
-        report(f"  {cause}", str(calls))
-    report("auctions dropped from the log", f"{dropped:.0f}")
-    fifth = max(1, changes // 5)
-    early_mb, late_mb = max(memory[fifth : 2 * fifth]), max(memory[-fifth:])
-    figure = f"{early_mb:.0f}, {late_mb:.0f} MB"
-    report("peak memory, second fifth and last", figure, "no growth", late_mb < 1.02 * early_mb)
 
 
 def replay(bundles: list[SlotsBundle], auctions: int) -> None:

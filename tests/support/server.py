@@ -77,9 +77,13 @@ class Server:
 
 @contextmanager
 def running_server(models_dir, labels_url, *extra_args, prefix=(), program=PN_SERVER):
-    """Start pn-server on a free port, unless `extra_args` has its own --listen."""
+    """Start pn-server on a free port with a scratch ledger, unless `extra_args` says otherwise."""
     options = ["--models", models_dir, "--labels", labels_url, "--listen", "127.0.0.1:0"]
-    with tempfile.NamedTemporaryFile(prefix="pn-server-", suffix=".log") as log:
+    with (
+        tempfile.TemporaryDirectory(prefix="pn-server-") as home,
+        Path(home, "server.log").open("wb") as log,
+    ):
+        options += ["--delivery", f"sqlite:///{home}/delivery.db"]
         command = list(map(str, [*prefix, program, *options, *extra_args]))
         server = Server(subprocess.Popen(command, stdout=log, stderr=log), Path(log.name))
         try:

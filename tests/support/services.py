@@ -60,8 +60,12 @@ def postgres_cluster():
             cluster.crash(check=False)
 
 
+def _nginx():
+    return program("nginx", *os.get_exec_path(), "/usr/sbin")
+
+
 def nginx_follows_dns():
-    said = subprocess.run([program("nginx", "/usr/sbin"), "-v"], capture_output=True, text=True)
+    said = subprocess.run([_nginx(), "-v"], capture_output=True, text=True)
     return tuple(map(int, re.findall(r"\d+", said.stderr)[:3])) >= (1, 27, 3)
 
 
@@ -92,7 +96,7 @@ def running_nginx(replica_addresses, *, dns=None):
     With the address of a DNS server, it looks their hosts up there. Every timeout that the file
     leaves at its default of a minute is one second.
     """
-    nginx, port = program("nginx", "/usr/sbin"), free_port()
+    nginx, port = _nginx(), free_port()
     site = (ROOT / "deploy/nginx.conf").read_text()
     site = site.replace("listen 50051", f"listen 127.0.0.1:{port}")
     if dns:

@@ -159,6 +159,7 @@ def serve_metrics(address: Address, totals: Totals) -> Address:
 
     class Server(ThreadingTCPServer):
         address_family = address.family
+        request_queue_size = 1024
         allow_reuse_address = daemon_threads = True
 
         def process_request(self, request: Any, client_address: Any) -> None:
