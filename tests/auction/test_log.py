@@ -2,6 +2,7 @@ import os
 import shutil
 import time
 from datetime import UTC, datetime
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -15,8 +16,10 @@ from pn_core.auction_log.files import (
     read_bids,
     read_entries,
 )
+from pn_core.auction_log.replay import Comparison, replay
 from pn_core.auction_log.retention import Retention
 from pn_core.auction_log.writing import LogWriter
+from pn_core.bundles.models import Models
 from pn_core.records import Award, Bid, BidderResult, Request, Result
 
 FIRST_FORMAT = (
@@ -47,6 +50,22 @@ def test_the_first_format_stays_readable(tmp_path):
     (path := tmp_path / "old.jsonl").write_bytes(FIRST_FORMAT)
     assert is_auction_log(path)
     assert list(read_entries(path)) == [entry(0)]
+
+
+def test_the_compressed_format_stays_readable():
+    fixtures = Path(__file__).parents[1] / "fixtures"
+    entries = list(read_entries(fixtures / "auction-log-2"))
+    slots, ranked = entries[:5], entries[5:]
+    comparison = Comparison()
+    for replayed in replay(slots, Models(fixtures / "format-1/models"), None):
+        comparison.add(*replayed)
+    assert comparison.identical == 5
+    assert [each.request.size for each in ranked] == [19, 10, 8, 5, 4]
+    for each in ranked:
+        assert len(each.request.adjustments_micros) == len(each.request.candidates.qualities)
+        assert each.result.goals_met
+    assert ranked[-1].result.awards[0].price_micros == 2_110_295
+    assert ranked[-1].result.awards[0].parts
 
 
 def test_bids_are_read_back_for_one_mechanism(tmp_path):

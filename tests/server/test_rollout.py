@@ -283,3 +283,10 @@ def test_newest_is_the_last_published_whatever_its_clock_said(models):
     (elsewhere := Models(models.root.parent / "elsewhere")).publish(copied)
     elsewhere.folder("feed", copied.version).rename(models.folder("feed", copied.version))
     assert models.versions("feed") == [first, ahead.version, behind.version, copied.version]
+
+
+def test_the_stored_order_of_publishing_stays_readable(tmp_path):
+    for version in "abc":
+        (tmp_path / "feed" / version).mkdir(parents=True)
+    (tmp_path / "feed/published.txt").write_text("c\ngone\na\n")
+    assert Models(tmp_path).versions("feed") == ["c", "a", "b"]

@@ -113,13 +113,16 @@ def running_nginx(replica_addresses, *, dns=None):
     kinds = "client_body", "proxy", "fastcgi", "uwsgi", "scgi"
     scratch = "".join(f"{kind}_temp_path {kind};" for kind in kinds)
 
+    user = "user root;" if os.geteuid() == 0 else ""  # A build's default group may not exist.
+
     def is_listening():
+        assert process.poll() is None, "nginx did not start"
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
     with tempfile.TemporaryDirectory() as home:
         Path(home, "nginx.conf").write_text(
-            "daemon off; master_process off; pid pid; error_log errors; events {}\n"
+            f"{user} daemon off; master_process off; pid pid; error_log errors; events {{}}\n"
             f"http {{ access_log off; {scratch}\n{site} }}"
         )
         with subprocess.Popen([nginx, "-p", home, "-e", "errors", "-c", "nginx.conf"]) as process:
