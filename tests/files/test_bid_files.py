@@ -167,7 +167,7 @@ def test_candidates_are_the_same_from_csv_and_from_json():
         "segment": "women",
     }
     (from_csv,), notes = table(
-        "auction,bidder,ad_id,bid,quality,floor,Kind,page,segment,positions\n"
+        "auction,bidder,ad_id,bid,quality,floor,Kind,page,Gender,positions\n"
         "7,a,1,1.20,3%,0.1,5,home,women,1\n7,b,,0.9,,0.5,,home,,\n7,c,,null,1,0.1,,,,\n",
         SEARCH,
         "category=Kind",

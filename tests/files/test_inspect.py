@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from pn_common.errors import InvalidInputError
 from pn_trainer.commands.inspect import inspect
-from pn_trainer.specs.reading import read_spec
+from pn_trainer.specs.reading import parse_spec, read_spec
 from tests.support.files import CASES
 from tests.support.labelling import ROOT
 
@@ -59,6 +59,13 @@ def test_a_ranked_spec_has_what_the_log_shows(export):
         "currency": "EUR",
     }
     assert spec["values"]["columns"] == {"auction": ["Day", "Query"], "bid": "Offer (EUR cents)"}
+
+
+def test_the_only_column_about_the_audience_is_the_segment(export):
+    text = run(*export, "--ignore", "segment", "--spec").stdout
+    spec = parse_spec(tomllib.loads(re.sub(r"(?m)^# (?=\[\[|\w+ = )", "", text)))
+    assert (spec.values.columns.segment, spec.auction.segments) == ("viewer_gender", ("f", "m"))
+    assert [goal.kind for goal in spec.goals] == ["parity"]
 
 
 def test_a_slots_spec_reads_its_log_as_it_was_shown_and_is_never_overwritten(tmp_path):

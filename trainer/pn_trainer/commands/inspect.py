@@ -59,6 +59,8 @@ def inspect(
         raise InvalidInputError(f"{spec} exists already; give --spec the name of a new file")
     columns = _log_columns(choices)
     survey = survey_log(log, columns, name or "")
+    if survey.segment:
+        columns = columns.model_copy(update={"segment": survey.segment})
     if not (currency or survey.currency):
         click.echo("The log names no currency, so USD is assumed; see --currency.", err=spec == "-")
     survey.currency = (currency or survey.currency or "USD").upper()

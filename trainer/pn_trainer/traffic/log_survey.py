@@ -39,7 +39,9 @@ class Survey:
     attributes: list[str] = field(default_factory=list)
     context: list[str] = field(default_factory=list)
     audience: list[str] = field(default_factory=list)
-    """Columns that could serve as the segment."""
+    """Columns about the viewer, any of which could serve as the segment."""
+    segment: str = ""
+    """The only such column, in a log that has none named as its segment."""
     mechanism: str = ""
     """Whose auctions these are, in a server's log."""
 
@@ -110,14 +112,17 @@ def _sort_columns(survey: Survey, batch: Batch, sample: pl.DataFrame) -> None:
         if not 2 <= len(values) <= _MOST_VALUES or values.str.contains(r"^\d*[.,]\d+$").any():
             continue
         in_words = values.cast(pl.Float64, strict=False).null_count() > 0
+        of_auction = bool(auction) and is_fixed_by(auction, cells.name)
         if _AUDIENCE.search(fold(title)):
-            survey.audience.append(title)
+            survey.audience += [title] * of_auction
         elif is_fixed_by([str(columns.require("bidder"))], cells.name):
             # One value for each bidder is only another name for it.
             if len(values) < sample[str(columns.require("bidder"))].n_unique():
                 survey.attributes.append(title)
-        elif in_words and auction and is_fixed_by(auction, cells.name):
+        elif in_words and of_auction:
             survey.context.append(title)
+    if len(survey.audience) == 1 and columns.find("segment") is None:
+        survey.segment = survey.audience.pop()
     del survey.attributes[MAX_ATTRIBUTES:], survey.context[MAX_ATTRIBUTES:]
 
 

@@ -1,14 +1,15 @@
 """Auctions from a CSV file of bids. The formats are in docs/files.md."""
 
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 
-from pn_client.files.bid_rows import BidRow, understand
+from pn_client.files.bid_rows import BidFileColumns, BidRow, understand
 from pn_common.columns import Choices
 from pn_common.errors import InvalidInputError
 from pn_common.names import Names, spelled_twice
 from pn_common.numerals import Numerals
-from pn_common.tables import Table, quote
+from pn_common.tables import NO_TEXT, Table, quote
 from preferencenet.v1.auction_pb2 import FORMAT_RANKED, Bid, Mechanism, RunAuctionRequest
 
 _ROLES = ("auction", "bidder", "bid", "floor", "currency", "date")
@@ -30,6 +31,7 @@ def read_bid_table(
         lambda header: understand(header, choices, mechanism),
         by_position=choices.by_position,
     )
+    _find_segment(table, mechanism.ranked.segments)
     columns, notes = table.columns, [table.columns.summary()]
     numerals = Numerals(table, columns.numeric)
     auctions: dict[tuple[str, ...], _Auction] = {}
@@ -46,6 +48,17 @@ def read_bid_table(
         return [auction.finish() for auction in auctions.values()] or [RunAuctionRequest()], notes
     except InvalidInputError as error:
         raise InvalidInputError(f"{path}: {error}") from None
+
+
+def _find_segment(table: Table[BidFileColumns], segments: Sequence[str]) -> None:
+    """A column such as `Gender` is known by holding nothing but the mechanism's segments."""
+    if not segments or "segment" in table.columns.places:
+        return
+    names, rows = Names(segments), [cells for _, cells in islice(table.rows(), 1000)]
+    values = {place: {row[place] for row in rows} - {*NO_TEXT} for place in table.columns.free()}
+    found = [place for place, cells in values.items() if cells and all(map(names.find, cells))]
+    if len(found) == 1 and not all(map(str.isdigit, segments)):
+        table.columns.places["segment"] = found
 
 
 class _Auction:
