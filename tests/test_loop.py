@@ -8,8 +8,7 @@ import pytest
 
 from pn_client import Client, label_for
 from pn_core.bundles.models import Models
-from pn_trainer.traffic.bid_log import read_bid_log
-from pn_trainer.traffic.log_columns import LogColumns
+from tests.support.files import bids_of, read
 from tests.support.labelling import PN_CLIENT
 from tests.support.server import eventually, running_server
 from tests.support.trainer import SPEC, pn_trainer
@@ -93,8 +92,10 @@ def test_real_bids_are_billed_between_floor_and_bid(tmp_path):
         running_server(tmp_path / "models", f"sqlite:///{tmp_path}/labels.db") as server,
         Client(server.address) as client,
     ):
-        for bids, floors in read_bid_log(log, LogColumns(**columns), ["item"]):
-            for award in client.run_auction("feed", bids, floor_micros=floors).awards:
-                assert floors["item"] <= award.price_micros <= bids[award.bidder_id]["item"]
+        logged = read(log, ["item"], **columns)
+        for rows, (floor,) in zip(bids_of(logged), logged.floors_micros, strict=True):
+            bids = {bidder: {"item": round(price * 1e6)} for bidder, _, price in rows}
+            for award in client.run_auction("feed", bids, floor_micros={"item": int(floor)}).awards:
+                assert floor <= award.price_micros <= bids[award.bidder_id]["item"]
                 prices.append(award.price_micros)
     assert sum(prices) / 343 > 220e6
