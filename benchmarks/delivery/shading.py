@@ -50,7 +50,7 @@ def _utility(
                 (APPEARANCES, np.bincount(seen, minlength=len(ads["bidder"]))),
             ):
                 account.tally.add(kind, each, ads, counts.tolist())
-        account.fold(0, steering)
+        list(account.fold(0, steering))
     return total
 
 

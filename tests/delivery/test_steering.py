@@ -33,7 +33,7 @@ class Board:
             tally.requests[segment] += 100
             tally.add(EXPOSURE, segment, columns, [amount])
             tally.add(APPEARANCES, segment, columns, [appearances[segment] if appearances else 100])
-        self.account.fold(now, self.steering)
+        list(self.account.fold(now, self.steering))
         self.account.ledger.unseen = 0
         self.sweep()
 

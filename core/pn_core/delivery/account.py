@@ -42,18 +42,17 @@ class Account:
                 steerer.forget(list(old.books[scope].rows.keys() - ledger.books[scope].rows.keys()))
                 steerer.read_from(ledger)
 
-    def fold(self, now: float, served_by: Steering) -> list[Page]:
-        """Enters the tally in the ledger, and gives it as pages for the other workers."""
+    def fold(self, now: float, served_by: Steering) -> Iterator[Page]:
+        """Enters the tally in the ledger, a page at each step, and gives it for other workers."""
         pages = self.tally.drain(self.layout.period_at(now))
+        self.note_update(pages)
         for page in pages:
             for steerer in served_by.of_scope(page.scope):
                 strengths = np.fromiter(map(steerer.strengths.get, page.members, repeat(0)), float)
                 pushes = page.counts[:, PUSHES]
                 np.maximum(pushes, page.counts[:, APPEARANCES] * strengths[:, None], out=pushes)
-        self.note_update(pages)
-        for page in pages:
             self.enter(page)
-        return pages
+            yield page
 
     def note_update(self, pages: Iterable[Page]) -> None:
         """Learns from pages that arrive together how far this copy lags behind delivery."""

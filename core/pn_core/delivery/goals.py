@@ -2,10 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
@@ -15,9 +15,10 @@ from pn_core.settings import AnyCase, Id, Section, Share, distinct, lowered, req
 BIDDER = "bidder"
 """Stands for the bidder's id wherever a goal names an attribute."""
 MAX_GOALS = 16
-_MAX_FOLDED = 10_000
+_MAX_REMEMBERED = 10_000
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _LONGEST_WINDOW_S = 366 * 86_400
+_Answer = TypeVar("_Answer")
 
 
 class DeliverySettings(Section):
@@ -44,17 +45,20 @@ def _seconds(duration: str) -> int:
     return int(found[1]) * _SECONDS[found[2]]
 
 
-class _Folded(dict[str, str]):
-    """Values without regard to letter case. Looking one up is faster than folding it again."""
+class _Memo(dict[str, _Answer]):
+    """A function's answers. Mapping `__getitem__` over a column runs no Python once they are in."""
 
-    def __missing__(self, value: str) -> str:
-        folded = value.strip().casefold()[:MAX_ID_LENGTH]
-        if len(self) < _MAX_FOLDED and len(value) <= MAX_ID_LENGTH:
-            self[value] = folded
-        return folded
+    def __init__(self, function: Callable[[str], _Answer]) -> None:
+        self._function = function
+
+    def __missing__(self, value: str) -> _Answer:
+        answer = self._function(value)
+        if len(self) < _MAX_REMEMBERED and len(value) <= MAX_ID_LENGTH:
+            self[value] = answer
+        return answer
 
 
-_fold = _Folded().__getitem__
+_fold = _Memo(lambda value: value.strip().casefold()[:MAX_ID_LENGTH]).__getitem__
 
 
 def comparable(key: str, values: Iterable[str]) -> Iterable[str]:
@@ -83,6 +87,17 @@ class Scope:
     where: tuple[tuple[str, frozenset[str]], ...]
     per: str | None
     """The attribute whose values are counted apart. None counts those in `where` and the rest."""
+
+    @cached_property
+    def tests(self) -> list[tuple[str, Callable[[str], bool]]]:
+        """For each key of `where`: whether a value, as a request spells it, is a wanted one."""
+
+        def test(key: str, wanted: frozenset[str]) -> Callable[[str], bool]:
+            if key == BIDDER:
+                return wanted.__contains__
+            return _Memo(lambda value: _fold(value) in wanted).__getitem__
+
+        return [(key, test(key, wanted)) for key, wanted in self.where]
 
     @cached_property
     def key(self) -> str:

@@ -13,7 +13,7 @@ from pn_core.arrays import Floats, Ints
 
 EXPOSURE, APPEARANCES, PUSHES = KINDS = range(3)
 """What is counted. PUSHES sums, over a member's appearances, how hard it was being steered."""
-PAGE_MEMBERS = 1000
+PAGE_MEMBERS = 500
 """Work on one page holds Python's global lock for well under a millisecond."""
 
 

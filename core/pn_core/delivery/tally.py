@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import repeat
-from operator import add
+from operator import add, and_, mul
 from typing import Self
 
 import numpy as np
@@ -15,6 +15,7 @@ APPEARANCE_SAMPLE = 0.1
 """The share of auctions whose candidates are counted. All of them would cost too much."""
 INSIDE, OUTSIDE = "in", "out"
 """The two members of a scope that counts nobody apart."""
+_SIDES = {True: INSIDE, False: OUTSIDE}
 
 Columns = Mapping[str, Sequence[str]]
 """Some candidates' values of each attribute, and their bidders under BIDDER."""
@@ -22,15 +23,19 @@ Columns = Mapping[str, Sequence[str]]
 
 def members_of(scope: Scope, columns: Columns) -> Iterable[str]:
     """The name under which a scope counts each candidate, or "" if it does not."""
+    covered: Iterable[bool] | None = None
+    for key, is_wanted in scope.tests:
+        passed = map(is_wanted, _column(columns, key))
+        covered = passed if covered is None else map(and_, covered, passed)
+    if scope.per is None:
+        return map(_SIDES.__getitem__, covered or ())
+    names = comparable(scope.per, _column(columns, scope.per))
+    # A name times False is "". Every auction comes through here, so no step is a Python loop.
+    return names if covered is None else map(mul, names, covered)
 
-    def values(key: str) -> Iterable[str]:
-        return comparable(key, columns.get(key) or repeat("", len(columns[BIDDER])))
 
-    names, other = (values(scope.per), "") if scope.per else (repeat(INSIDE), OUTSIDE)
-    for key, wanted in scope.where:
-        pairs = zip(values(key), names, strict=False)
-        names = [name if value in wanted else other for value, name in pairs]
-    return names
+def _column(columns: Columns, key: str) -> Iterable[str]:
+    return columns.get(key) or repeat("", len(columns[BIDDER]))
 
 
 class Tally:

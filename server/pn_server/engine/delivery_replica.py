@@ -46,8 +46,8 @@ class Replica:
         """It may have reached the store, so it is tried again as it is."""
         self._heard_s = time.monotonic()
         self._changed = self._failing = self._compaction_due = False
-        self._turn = asyncio.Lock()
-        chores = self._keep_in_step, self._keep_fresh, self._keep_small
+        self._turn, self._folding, self._fold_due = asyncio.Lock(), asyncio.Lock(), asyncio.Event()
+        chores = self._keep_folding, self._keep_in_step, self._keep_fresh, self._keep_small
         self._tasks = [asyncio.create_task(_repeat(chore)) for chore in chores]
 
     @property
@@ -63,7 +63,7 @@ class Replica:
         self.account.tally.extend(tally)
         self._served_by = served_by
         if sum(self.account.tally.requests) >= FOLD_AUCTIONS:
-            self._fold()
+            self._fold_due.set()
 
     def note_change(self) -> None:
         """Has every member's pushes looked at again soon."""
@@ -71,14 +71,14 @@ class Replica:
 
     async def catch_up(self, wait_s: float) -> None:
         """Exchanges news with the store now, unless that takes longer than `wait_s`."""
-        self._fold()
+        await asyncio.shield(self._fold())
         if not self._failing:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._catch_up(), wait_s)
         self._changed |= self.account.ledger.expire(time.time())
 
     async def close(self, wait_s: float) -> None:
-        self._fold()
+        await self._fold()
         with suppress(TimeoutError):
             async with asyncio.timeout(wait_s):
                 while not self.is_stored:
@@ -95,13 +95,21 @@ class Replica:
             pass
         await asyncio.shield(self._sync())
 
-    def _fold(self) -> None:
-        if self._served_by and any(self.account.tally.requests):
-            self._outbox += self.account.fold(time.time(), self._served_by)
-            self._changed = True
+    async def _fold(self) -> None:
+        async with self._folding:
+            if self._served_by and any(self.account.tally.requests):
+                for page in self.account.fold(time.time(), self._served_by):
+                    self._outbox.append(page)
+                    self._changed = True
+                    await asyncio.sleep(0)
+
+    async def _keep_folding(self) -> None:
+        while await self._fold_due.wait():
+            self._fold_due.clear()
+            await self._fold()
 
     async def _keep_in_step(self) -> None:
-        self._fold()
+        await self._fold()
         if not self.is_stored or self._revision is None or self.age_s > _IDLE_SYNC_S:
             await self._sync()
             self.ready.set()
@@ -109,7 +117,7 @@ class Replica:
                 await asyncio.sleep(_IDLE_SYNC_S)
 
     async def _keep_fresh(self) -> None:
-        self._fold()
+        await self._fold()
         if self.account.ledger.expire(time.time()) or self._changed:
             self._changed = False
             await self._sweep(_SWEEP_PAUSE_S)

@@ -129,7 +129,7 @@ class Window:
                     own = step.segments[step.auctions[rows]] == segment
                     columns = self._columns(step.ads[rows[own]])
                     account.tally.add(kind, segment, columns, amounts[own].tolist())
-            account.fold(0, steering)
+            list(account.fold(0, steering))
         mean_score = scores / max(float(account.ledger.exposure.sum()), 1e-9)
         return Delivered(steering, revenue, welfare, sold / self.auctions, mean_score)
 
