@@ -3,7 +3,8 @@
     python -m benchmarks.training.bid_logs ebay_palm.csv ebay_xbox.csv [--family regretnet]
 
 The logs have the columns auctionid, bidder, bid and openbid. The peer is second price with the
-reserve that earns the most on the same training folds.
+reserve that earns the most on the same training folds, on all bidders. The mechanism has four
+seats, and its target is within 1% of that peer.
 """
 
 import csv
@@ -19,11 +20,11 @@ from benchmarks.training import runs
 from pn_common.money import MICROS_PER_UNIT
 from pn_core.bundles import rollout as rollouts
 from pn_core.bundles.models import Models
-from pn_trainer.traffic.bid_log import read_bid_log
 from pn_trainer.traffic.log_columns import LogColumns
+from pn_trainer.traffic.log_reading import read_log
 
 COLUMNS = {"auction": "auctionid", "bidder": "bidder", "bid": "bid", "floor": "openbid"}
-FOLDS, SLOT, SEEDS = 5, "s1", 20
+FOLDS, SEATS, SLOT, SEEDS = 5, 4, "s1", 20
 Logged = tuple[dict[str, dict[str, int]], dict[str, int]]
 
 
@@ -32,6 +33,14 @@ def second_price(auction: Logged, reserve: int) -> int:
     least = max(reserve, floors.get(SLOT, 0))
     top, second, *_ = sorted([prices[SLOT] for prices in bids.values()] + [-1, -1], reverse=True)
     return max(second, least) if top >= least else 0
+
+
+def _read(path: Path) -> list[Logged]:
+    log = read_log(path, LogColumns(**COLUMNS), mechanism=runs.NAME, currency="USD", slots=[SLOT])
+    auctions: list[Logged] = [({}, {SLOT: int(floor)}) for (floor,) in log.floors_micros]
+    for auction, bidder, bid in zip(log.auction, log.bidder.tolist(), log.bid_micros, strict=True):
+        auctions[auction][0][bidder] = {SLOT: int(bid)}
+    return auctions
 
 
 def _write_log(path: Path, auctions: list[Logged]) -> None:
@@ -45,9 +54,8 @@ def _write_log(path: Path, auctions: list[Logged]) -> None:
 
 
 def _five_folds(path: Path, family: str) -> runs.Row:
-    auctions = read_bid_log(path, LogColumns(**COLUMNS), (SLOT,))
+    auctions = _read(path)
     random.Random(0).shuffle(auctions)
-    seats = max(len(bids) for bids, _ in auctions)
     ours, theirs, violations, passed = [], [], 0, 0
     for fold in range(FOLDS):
         training = [each for number, each in enumerate(auctions) if number % FOLDS != fold]
@@ -56,7 +64,7 @@ def _five_folds(path: Path, family: str) -> runs.Row:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             _write_log(folder / "bids.csv", training)
-            spec = runs.spec_of(seats, 1, family=family, values={"log": "bids.csv"})
+            spec = runs.spec_of(SEATS, 1, family=family, values={"log": "bids.csv"})
             bundle = runs.train(folder, spec)
             passed += not bundle.manifest.failures
             rollouts.promote(Models(folder / "models"), runs.NAME, bundle.version, force=True)
@@ -64,7 +72,7 @@ def _five_folds(path: Path, family: str) -> runs.Row:
                 for bids, floors in auctions[fold::FOLDS]:
                     theirs.append(second_price((bids, floors), reserve))
                     for seed in range(SEEDS):
-                        result = client.runs.NAME.run_one(bids, floor_micros=floors, seed=seed)
+                        result = client.run_auction(runs.NAME, bids, floor_micros=floors, seed=seed)
                         ours.append(sum(each.expected_payment_micros for each in result.bidders))
                         violations += sum(each.allocation[SLOT] for each in result.bidders) > 1
                         violations += sum(
@@ -79,6 +87,7 @@ def _five_folds(path: Path, family: str) -> runs.Row:
         "gain %": round(100 * (revenue / peer - 1), 2),
         "billing violations": violations,
         "folds that pass the gates": passed,
+        "met": revenue >= 0.99 * peer and not violations,
     }
 
 
@@ -88,7 +97,7 @@ def _five_folds(path: Path, family: str) -> runs.Row:
 @runs.jobs_option
 def main(logs: tuple[Path, ...], family: str, jobs: int) -> None:
     cases = {f"{path.name}, {family}": partial(_five_folds, path, family) for path in logs}
-    runs.print_rows(runs.measure("bid-logs", cases, jobs, ""))
+    runs.print_rows(runs.measure("bid-logs", cases, jobs, "", logs))
 
 
 if __name__ == "__main__":

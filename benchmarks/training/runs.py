@@ -4,7 +4,7 @@ import contextlib
 import io
 import json
 import multiprocessing
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from pn_common.errors import PreferenceNetError
 from pn_core.bundles.models import Models
 from pn_core.formats.slots.bundle import SlotsBundle
 from pn_trainer.cli import cli
+from pn_trainer.digests import code_digest, files_digest
 from tests.support.server import eventually, running_server
 
 NAME = "bench"
@@ -63,11 +64,16 @@ def train(folder: Path, spec: Row) -> SlotsBundle:
 
 
 def measure(
-    title: str, cases: Mapping[str, Callable[[], Row]], jobs: int, only: str
+    title: str,
+    cases: Mapping[str, Callable[[], Row]],
+    jobs: int,
+    only: str,
+    inputs: Sequence[Path] = (),
 ) -> dict[str, Row]:
-    """Run the cases that have no saved result yet. Delete `results/TITLE.json` to start anew."""
+    """Run the cases that have no saved result yet, from this code and these input files."""
     RESULTS.mkdir(exist_ok=True)
-    path = RESULTS / f"{title}.json"
+    own = files_digest([*sorted(Path(__file__).parent.glob("*.py")), *inputs])
+    path = RESULTS / f"{title}-{code_digest()[:8]}{own[:8]}.json"
 
     def saved() -> dict[str, Row]:
         return dict(json.loads(path.read_text())) if path.exists() else {}

@@ -1,21 +1,17 @@
 """Real exported bundles with untrained, random parameters: the guarantees hold for any."""
 
-import hashlib
-import tempfile
 from datetime import UTC, datetime
-from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
-from filelock import FileLock
 
 from pn_core.bundles import bundle
 from pn_core.bundles.manifest import LabelUse, PreferenceInfo
 from pn_core.bundles.versions import MANIFEST
 from pn_core.formats.slots.bundle import SlotsBundle
 from pn_core.formats.slots.manifest import DesignInfo, SlotsManifest
-from pn_trainer.digests import code_digest
 from pn_trainer.specs.slots import SlotsSpec
+from tests.support.cache import cached_files
 
 
 def make_spec(
@@ -43,16 +39,10 @@ def make_bundle(*, name="feed", scorer=True, crowds=False, **settings):
     Without `crowds` it has no open design, like a bundle of release 0.3.
     """
     spec = make_spec(**settings)
-    key = hashlib.sha256(f"{spec!r} {scorer} {crowds}".encode())
-    key.update(Path(__file__).read_bytes() + code_digest().encode())
-    cache = Path(tempfile.gettempdir(), "preferencenet-test-bundles", key.hexdigest()[:16])
-    cache.parent.mkdir(exist_ok=True)
-    with FileLock(cache.with_suffix(".lock")):
-        if not cache.exists():
-            files = random_bundle(spec, scorer=scorer, crowds=crowds).files
-            arrays = {name: np.frombuffer(content, np.uint8) for name, content in files.items()}
-            cache.write_bytes(safetensors.numpy.save(arrays))
-    files = {name: array.tobytes() for name, array in safetensors.numpy.load_file(cache).items()}
+    files = cached_files(
+        f"{spec!r} {scorer} {crowds}",
+        lambda: random_bundle(spec, scorer=scorer, crowds=crowds).files,
+    )
     manifest = SlotsManifest.model_validate_json(files[MANIFEST])
     update = {"created_at": datetime.now(UTC), "name": name, "spec": manifest.spec | {"name": name}}
     return SlotsBundle.seal(manifest.model_copy(update=update), files)

@@ -78,8 +78,21 @@ def test_a_miniature_keeps_the_winners_the_totals_and_the_worst_off_bidders_part
     assert small.shape == (200, 3, 2)
     torch.testing.assert_close(small.sum(1), shares.sum(1))
     torch.testing.assert_close(quota(small, kept), quota(shares, eligible))
+    pair = shrink(shares, torch.ones_like(shares), 2)
+    torch.testing.assert_close(
+        quota(*pair), quota(shares, torch.ones_like(shares)), atol=1e-3, rtol=0
+    )
     shares[:, 33] = 0
     assert quota(*shrink(shares, eligible, 3))[eligible[:, 33].any(1)].max() < 1e-4
+
+
+def test_a_scorer_of_two_bidders_fails_a_crowd_in_which_only_the_top_three_get_anything():
+    asked = allocations(500)
+    fit = fit_scorer(labels_of(asked, simulate(asked, rule="quota")), SPEC.auction, 0.75)
+    shares = torch.zeros(2, 20, 2)
+    shares[:, :3], shares[1] = 1 / 3, 1 / 20
+    judged = fit.scorer.for_crowds(3).score(shares, torch.ones_like(shares))
+    assert (judged >= 0.5).tolist() == [False, True]
 
 
 def test_a_quota_counts_only_those_eligible_for_the_slot():

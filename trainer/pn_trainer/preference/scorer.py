@@ -105,7 +105,7 @@ class Scorer(nn.Module):
         return self.flip_rate + (1 - 2 * self.flip_rate) * chance
 
     def for_crowds(self, winners: int) -> Miniature:
-        return Miniature(self, max(self.seats, winners + 1))
+        return Miniature(self, self.seats, winners)
 
     def margin(self, allocation: Tensor, eligible: Tensor) -> Tensor:
         # A sharp scorer is sure right up to its pass mark, which finite labels place only so

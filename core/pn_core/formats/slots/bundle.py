@@ -16,10 +16,8 @@ from pn_core.labels.grid import Grid
 from pn_core.records import Answer, Bid, RegretCheck, Request, Result
 
 _AUCTION_US = 20.0
-_PRICE_US = 1.5
-"""Reading one price and writing its share."""
-_CELL_US = 0.2
-"""One bid's way through a graph."""
+_PRICE_US = 2.5
+"""Reading one price, and writing its share or its rejection."""
 
 
 class SlotsBundle(Bundle):
@@ -78,7 +76,14 @@ class SlotsBundle(Bundle):
             request.floor_micros or not design.strategyproof
         ):
             runs += 2 * (min(rows, MOST_SEARCHED) if design.is_open else rows)
-        return _AUCTION_US + slots * (bidders * _PRICE_US + rows * runs * _CELL_US)
+        prices = max(bidders * slots, sum([len(bid.price_micros) for bid in request.bids]))
+        return _AUCTION_US + prices * _PRICE_US + slots * rows * runs * design.cell_us
+
+    def warm_up(self) -> Self:
+        super().warm_up()
+        for request in self._trial_requests():
+            self.cost_us(request)
+        return self
 
     def is_slow(self, request: Request) -> bool:
         return request.regret_check is RegretCheck.THOROUGH

@@ -1,5 +1,6 @@
 """One of a bundle's designs: the graphs that decide shares and payments, and that judge them."""
 
+import time
 from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
@@ -10,6 +11,8 @@ from pn_core.arrays import Bools, Floats
 from pn_core.bundles.bundle import SCORER
 from pn_core.bundles.runtime import Graph
 from pn_core.formats.slots.manifest import DesignInfo, SlotsManifest
+
+_TIMED_CELLS = 512
 
 
 class GraphNames(NamedTuple):
@@ -64,6 +67,18 @@ class ServedDesign:
     @cached_property
     def scorer(self) -> Graph | None:
         return self._optional(self._names.scorer)
+
+    @cached_property
+    def cell_us(self) -> float:
+        """The CPU time of one price's way through the mechanism. Designs differ a hundredfold."""
+        rows, slots = len(self.low_micros) + self.is_open, len(self.slot_weights)
+        bids = np.ones((max(1, _TIMED_CELLS // (rows * slots)), rows, slots))
+        times_s = []
+        for _ in range(2):  # The first call also allocates.
+            started_s = time.thread_time()
+            self.mechanism(bids=bids, floors=0 * bids[:, 0])
+            times_s.append(time.thread_time() - started_s)
+        return 1e6 * min(times_s) / bids.size
 
     def score(self, allocation: Floats, eligible: Bools) -> Floats | None:
         """Preference scores from 0 to 1, or None for a bundle without a preference."""

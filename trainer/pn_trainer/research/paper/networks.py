@@ -52,7 +52,8 @@ class Classifier(nn.Module):
         )
 
     def for_crowds(self, winners: int) -> Miniature:
-        return Miniature(self, self.seats)
+        # Its input has a fixed size, so it cannot be shown any more winners than this.
+        return Miniature(self, self.seats, self.seats - 1)
 
     def margin(self, allocation: Tensor, eligible: Tensor) -> Tensor:
         logits: Tensor = self.layers(allocation * eligible)
