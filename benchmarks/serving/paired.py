@@ -92,9 +92,11 @@ def rush_gain(rounds: int) -> None:
         program.chmod(0o700)
         labels = f"sqlite:///{home}/labels.db"
         with running_server(models.root, labels, prefix=ON_SERVER_CORE, program=program) as plain:
+            with Connection(plain.address, traffic) as connection:
+                rate = (run := _open(64)(connection)).good / run.seconds / 2
             loads: dict[str, Load] = {
                 "64 in flight": _open(64),
-                "8,000 calls a second": lambda connection: connection.at_rate(8000, _STRETCH_S),
+                f"{rate:,.0f} a second": lambda connection: connection.at_rate(rate, _STRETCH_S),
             }
             for name, load in loads.items():
                 both = _compare([plain, rushing], traffic, load, rounds)

@@ -46,9 +46,10 @@ FLOODS = {
     "small calls": Flood(_ONE, request, 3000),
     "4,096 bids": Flood(_ONE, lambda: large.bids(4096), 100),
     "800 bids": Flood(_ONE, lambda: large.bids(800), 100),
-    "3,500 bids, 240 unknown slots": Flood(_ONE, lambda: large.unknown_slots(3500, 240), 100),
+    "3,500 bids, 160 unknown slots": Flood(_ONE, lambda: large.unknown_slots(3500, 160), 100),
     "512 bids, 256 unknown slots": Flood(_ONE, lambda: large.unknown_slots(512, 256), 100),
-    "100 bids, 256 unknown slots": Flood(_ONE, lambda: large.unknown_slots(100, 256), 100),
+    "80 bids, 256 unknown slots": Flood(_ONE, lambda: large.unknown_slots(80, 256), 100),
+    "3 bids, 256 unknown slots": Flood(_ONE, lambda: large.unknown_slots(3, 256), 300),
     "4,096 bids, 32 unknown slots, 1 KB ids": Flood(
         _ONE, lambda: large.unknown_slots(4096, 32, id_letter="😀"), 100
     ),

@@ -2,14 +2,15 @@
 
 import asyncio
 import math
+from collections import defaultdict
 from collections.abc import Coroutine, Sequence
 from functools import partial
-from time import monotonic
+from time import monotonic, thread_time
 from typing import Any
 
 from pn_common.errors import InvalidInputError, PreferenceNetError
 from pn_core.bundles.bundle import Bundle
-from pn_core.records import Result
+from pn_core.records import Answer, Result
 from pn_server.api.transport import Transport
 from pn_server.api.wire import write_result
 from pn_server.engine.helper import Helper
@@ -25,6 +26,8 @@ from pn_server.errors import ExpiredError, OverloadedError, for_caller
 from pn_server.settings import MAX_ANSWER_BYTES
 from preferencenet.v1 import auction_pb2 as pb
 
+_TOLERANCE, _MOST_SLOWNESS = 1.25, 4.0
+"""How far over its estimate a slice may be before slices shrink, and the most that they shrink."""
 _STREAM_PART_BYTES = 2**20
 """A patient job is answered as soon as it has this much to send."""
 
@@ -47,6 +50,8 @@ class Engine:
         self.queues, self.memory = queues, memory
         self.helper = Helper(recorder)
         self._shadows = Shadows(recorder)
+        self._slowness = 1.0
+        """Recent slices' CPU time over their estimates. Slices shrink on a slower machine."""
         self.pacer = Pacer(transport, self._compute, queues.__len__)
 
     def submit(self, job: Job) -> None:
@@ -82,7 +87,8 @@ class Engine:
     def _run_slice(self, queue: Queue, jobs: list[Job]) -> None:
         """Concurrent calls are run together. Those that end here also share one log write."""
         groups: dict[Bundle, list[Auction]] = {}
-        room_us, now_s = SLICE_US, monotonic()
+        slice_us = room_us = SLICE_US / self._slowness
+        now_s, cpu_s = monotonic(), thread_time()
         while queue.jobs and (not jobs or queue.jobs[0].queued_us <= room_us):
             job = queue.pop()
             if job.is_over or job.deadline_s <= now_s:
@@ -99,22 +105,7 @@ class Engine:
             if job.deadline_s <= now_s:
                 self.cancel(job)
         for bundle, group, answers in ran:
-            by_record: dict[Record, tuple[list[Auction], list[Result]]] = {shared: ([], [])}
-            for auction, answer in zip(group, answers, strict=True):
-                job = auction.job
-                if not isinstance(answer, Result):
-                    self._recorder.count_error(bundle, "served", answer)
-                    job.fail(auction.position, answer)
-                elif not job.is_over:
-                    record = job.record or shared
-                    auctions, results = by_record.get(record) or by_record.setdefault(
-                        record, ([], [])
-                    )
-                    auctions.append(auction)
-                    results.append(answer)
-            for record, (auctions, results) in by_record.items():
-                if auctions:
-                    self._write(record, bundle, auctions, results)
+            self._sort_out(bundle, group, answers, shared)
         whole = []
         for job in jobs:
             if job.record is not None:
@@ -122,6 +113,9 @@ class Engine:
             elif not job.is_over:
                 whole.append(job)
         self._commit(shared, whole)
+        if (estimate_us := slice_us - room_us) > slice_us / 2:  # A short one is mostly overhead.
+            slowness = (thread_time() - cpu_s) * 1e6 / estimate_us / _TOLERANCE
+            self._slowness = min(max((3 * self._slowness + slowness) / 4, 1.0), _MOST_SLOWNESS)
 
     def _take(
         self, job: Job, queue: Queue, room_us: float, groups: dict[Bundle, list[Auction]]
@@ -165,6 +159,24 @@ class Engine:
             job.is_admitted = start > 0 or job.task is not None
         return spent_us
 
+    def _sort_out(
+        self, bundle: Bundle, group: list[Auction], answers: Sequence[Answer], shared: Record
+    ) -> None:
+        """Give each error to its job, and each result to the record that it belongs in."""
+        by_record: defaultdict[Record, tuple[list[Auction], list[Result]]]
+        by_record = defaultdict(lambda: ([], []))
+        for auction, answer in zip(group, answers, strict=True):
+            job = auction.job
+            if not isinstance(answer, Result):
+                self._recorder.count_error(bundle, "served", answer)
+                job.fail(auction.position, answer)
+            elif not job.is_over:
+                auctions, results = by_record[job.record or shared]
+                auctions.append(auction)
+                results.append(answer)
+        for record, (auctions, results) in by_record.items():
+            self._write(record, bundle, auctions, results)
+
     def _write(
         self, record: Record, bundle: Bundle, auctions: Sequence[Auction], results: Sequence[Result]
     ) -> None:
@@ -172,8 +184,10 @@ class Engine:
         waits_s = [now_s - auction.job.arrived_s for auction in auctions]
         self._recorder.judge(record, bundle, requests, results)
         record.add(bundle, requests, results, waits_s, self._recorder.packer)
+        response = pb.RunAuctionResponse()
         for auction, result in zip(auctions, results, strict=True):
-            response, job = pb.RunAuctionResponse(), auction.job
+            job = auction.job
+            response.Clear()
             write_result(response, auction.request, result)
             job.replies[auction.position] = reply = response.SerializeToString()
             job.answer_bytes += len(reply)
@@ -250,7 +264,7 @@ class Engine:
     def _refuse(self, job: Job, error: PreferenceNetError) -> None:
         if job.is_over:
             return
-        job.is_over = True
+        job.is_over, job.next_auction = True, None
         self.memory.held_bytes -= job.held_bytes
         if job.task:
             job.task.cancel()

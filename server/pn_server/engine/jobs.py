@@ -85,7 +85,7 @@ class Job(ABC):
         """End the call without any answer."""
 
 
-class Auction(Struct):
+class Auction(Struct, gc=False):
     """A request, and the versions chosen for it."""
 
     request: Request

@@ -122,7 +122,7 @@ class _Worker:
         await self._delivery.start(self._registry.routes)
         gc.freeze()  # Otherwise a full collection walks every imported module in mid-call.
         gc.set_threshold(20_000)  # More than a batch of small auctions allocates.
-        sys.setswitchinterval(0.0005)  # How long a background thread can keep the GIL from a call.
+        sys.setswitchinterval(0.0002)  # How long a background thread can keep the GIL from a call.
         self._transport.start(self._engine.pacer.wake)
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._renew, address)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
