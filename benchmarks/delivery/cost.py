@@ -46,18 +46,19 @@ def _from_many_bidders(name: str) -> Traffic:
 
 
 def _fill(url: str, bundle: RankedBundle) -> None:
-    """Every bidder has exposure in every period of the window, and enough to be judged."""
+    """Every bidder is in every period of the window. A tenth of them have enough to be judged."""
     store, layout, rng = DeliveryStore(url), Layout.of(bundle.delivery), np.random.default_rng(0)
     columns = {
         "bidder": [f"bidder-{number}" for number in range(BIDDERS)],
         "size": rng.choice(["small", "large"], BIDDERS, p=[0.25, 0.75]).tolist(),
     }
+    usual = rng.lognormal(0, 1.35, BIDDERS)
     for age in range(PERIODS - 1):
         tally, then = Tally(layout), time.time() - age * layout.window_s / PERIODS
         for segment in 0, 1:
             tally.requests[segment] = 500_000
             for kind in EXPOSURE, APPEARANCES:
-                tally.add(kind, segment, columns, rng.poisson(6, BIDDERS).tolist())
+                tally.add(kind, segment, columns, rng.poisson(usual).tolist())
         pages = tally.drain(layout.period_at(then))
         store.append(bundle.name, Write(1, age, layout.window_s, pages), then)
     store.close()
@@ -80,7 +81,7 @@ def main(seconds: float, mlserver: Path | None) -> None:
         with serving(bundles, "--delivery", url) as (server, _):
             ours = server.address, server.process.pid
             standing = pb.GetDeliveryRequest(mechanism="large")
-            while server.auctions.GetDelivery(standing).goals[0].judged < 0.9 * BIDDERS:
+            while server.auctions.GetDelivery(standing).goals[0].judged < 0.05 * BIDDERS:
                 time.sleep(1)
             # Taking turns spreads the machine's slow moments over all of them.
             rounds = [

@@ -153,8 +153,8 @@ def test_the_ledger_is_bounded_and_frees_what_has_left_the_window(monkeypatch):
     assert board.account.ledger.expire(30)
     board.sweep()
     board.add("new", [1, 1], now=30)
-    assert {*steerer.book.rows} == {*steerer.pushes[0]} == {"kept", "new"}
-    assert steerer.missing == {"kept"}
+    assert {*steerer.book.rows} == {"kept", "new"}
+    assert steerer.missing == {*steerer.pushes[0]} == {"kept"}
     assert steerer.book.counts_of(["new"])[0, EXPOSURE].tolist() == [1, 1, 0]
 
 

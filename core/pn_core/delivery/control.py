@@ -49,9 +49,10 @@ class Controller:
         centre of what the goal allows.
         """
         zone = self.zone(exposure)
-        # A newcomer's shares mean little, so it is steered by the exposure that it is off by.
-        grown = np.minimum(exposure / self.min_exposure, 1)
-        depth = (distance + np.minimum(zone, room)) * grown / zone
+        # A newcomer's shares mean little. It is steered by how far from the centre it would be if
+        # the rest of its way to `min_exposure` were delivered evenly.
+        from_centre = (distance + room) * np.minimum(exposure / self.min_exposure, 1)
+        depth = (from_centre - np.maximum(room - zone, 0)) / zone
         # One gain for all would be too weak for the few that need a hard push, or would make the
         # others' pushes jump about, which costs revenue.
         gain = self.tuning.gain + usual / _SETTLING_DEPTH

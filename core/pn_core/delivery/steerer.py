@@ -1,8 +1,8 @@
 """What steering to any one goal has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from itertools import compress
 
 from pn_common.money import MAX_MICROS
 from pn_core.arrays import Floats, Ints
@@ -51,9 +51,14 @@ class Steerer(ABC):
 
     def forget(self, names: list[str]) -> None:
         self.missing.difference_update(names)
-        kept: list[dict[str, Any]] = [*self.pushes, self.strengths, self.scores]
-        for by_member in kept:
-            for name in names:
+        self._drop_pushes(names)
+        for name in self.scores.keys() & names:
+            del self.scores[name]
+
+    def _drop_pushes(self, names: Iterable[str]) -> None:
+        for name in self.strengths.keys() & names:
+            del self.strengths[name]
+            for by_member in self.pushes:
                 by_member.pop(name, None)
 
     def _controller(self) -> Controller:
@@ -62,6 +67,11 @@ class Steerer(ABC):
 
     def _set_pushes(self, names: list[str], strengths: Floats, directions: Floats) -> None:
         """`directions` is [names, the first so many segments]."""
+        # Of many bidders, few are pushed. Lookups are several times as fast in small dictionaries.
+        pushed = strengths > 0
+        self._drop_pushes(compress(names, (~pushed).tolist()))
+        names = list(compress(names, pushed.tolist()))
+        strengths, directions = strengths[pushed], directions[pushed]
         pushes = (strengths * directions.T).clip(-CAP, CAP) * self.plan.tuning.unit_micros
         micros = pushes.clip(-_MOST_MICROS, _MOST_MICROS).round().astype("int64")
         self.strengths.update(zip(names, strengths.tolist(), strict=True))
