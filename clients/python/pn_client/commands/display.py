@@ -11,8 +11,6 @@ from pn_client.commands.terminal import echo, money, printable
 from pn_client.picture import Picture, percent
 from preferencenet.v1 import auction_pb2 as pb
 
-__all__ = ["print_auction", "print_mechanisms", "print_picture", "printable"]
-
 _COLOURS = ("blue", "dark_orange", "green", "magenta", "cyan", "red")
 _BAR_CELLS = 40
 
@@ -60,7 +58,7 @@ def _facts(mechanism: pb.Mechanism) -> dict[str, str]:
     if mechanism.HasField("audit"):
         facts["Revenue"] = f"{money(audit.revenue_micros)} an auction, {audit.share_sold:.1%} sold"
         for name, revenue in sorted(audit.baseline_revenue_micros.items()):
-            facts[f"Baseline: {name}"] = f"{money(revenue)} an auction"
+            facts[f"Baseline: {name}"] = f"{money(revenue)} an auction, on the same bids"
         bound = "" if ranked else " (lower bound)"
         facts["Regret"] = f"{money(audit.mean_regret_micros)} an auction{bound}"
         if audit.HasField("scorer_pca"):
