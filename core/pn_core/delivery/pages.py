@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import count
 from typing import NamedTuple
 
 import msgspec
@@ -30,16 +31,22 @@ class Page(NamedTuple):
     """[members, KINDS, segments and then unknown]"""
 
 
+_Heading = tuple[float, str, tuple[str, ...]]
+
+
 def make_way(page: Page) -> None:
     """After a large page, a background thread lets the thread that serves auctions run."""
     if len(page.members) > PAGE_MEMBERS // 2:
         time.sleep(0.0003)
 
 
-def numbered(names: Iterable[str], numbers: dict[str, int]) -> Ints:
-    """The number of each name. Those that `numbers` lacks are added to it with the next ones."""
-    number = numbers.setdefault
-    return np.array([number(name, len(numbers)) for name in names], dtype=np.intp)
+def numbering() -> defaultdict[str, int]:
+    """Gives each new name the next number, from 0."""
+    return defaultdict(count().__next__)
+
+
+def numbered(names: Iterable[str], numbers: defaultdict[str, int]) -> Ints:
+    return np.fromiter(map(numbers.__getitem__, names), np.intp)
 
 
 def grown(counts: Floats, rows: int) -> Floats:
@@ -53,8 +60,8 @@ def grown(counts: Floats, rows: int) -> Floats:
 
 def merged(pages: Iterable[Page]) -> list[Page]:
     """The same counts, with each member once in each period and scope."""
-    numbers: dict[tuple[float, str, tuple[str, ...]], dict[str, int]] = defaultdict(dict)
-    sums: dict[tuple[float, str, tuple[str, ...]], Floats] = {}
+    numbers: dict[_Heading, defaultdict[str, int]] = defaultdict(numbering)
+    sums: dict[_Heading, Floats] = {}
     for page in pages:
         key = page.period, page.scope, page.segments
         rows = numbered(page.members, numbers[key])

@@ -1,7 +1,7 @@
 """Gathering awards and appearances as they happen, to enter them in the ledger together."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import repeat
+from itertools import chain, repeat
 from operator import add, and_, mul
 from typing import Self
 
@@ -9,7 +9,15 @@ import numpy as np
 
 from pn_core.delivery.goals import BIDDER, Scope, comparable
 from pn_core.delivery.ledger import TOTALS, Layout
-from pn_core.delivery.pages import APPEARANCES, EXPOSURE, KINDS, PAGE_MEMBERS, Page, numbered
+from pn_core.delivery.pages import (
+    APPEARANCES,
+    EXPOSURE,
+    KINDS,
+    PAGE_MEMBERS,
+    Page,
+    numbered,
+    numbering,
+)
 
 APPEARANCE_SAMPLE = 0.1
 """The share of auctions whose candidates are counted. All of them would cost too much."""
@@ -70,8 +78,9 @@ class Tally:
         totals[0, APPEARANCES] = self.requests
         pages = [Page(period, TOTALS, self._segments, ["all"], totals)]
         for scope in self._scopes:
-            numbers = {"": 0}
-            rows = numbered(members_of(scope, self._columns), numbers)
+            numbers = numbering()
+            # Row 0 takes those that the scope does not count.
+            rows = numbered(chain([""], members_of(scope, self._columns)), numbers)[1:]
             sums = np.bincount(rows * totals.size + cells, amounts, len(numbers) * totals.size)
             table, members = sums.astype(float).reshape(-1, *totals.shape[1:]), list(numbers)
             for start in range(1, len(members), PAGE_MEMBERS):
