@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
@@ -27,9 +28,12 @@ class Week:
     segments: tuple[str, ...] = job_board.SEGMENTS
 
     def __iter__(self) -> Iterator[Auctions]:
+        return iter(self._batches)
+
+    @cached_property
+    def _batches(self) -> list[Auctions]:
         rng, batches = np.random.default_rng(7), self.auctions // BATCH
-        for number in range(batches):
-            yield self.batch(number / batches, BATCH, rng)
+        return [self.batch(number / batches, BATCH, rng) for number in range(batches)]
 
     def joined(self, batches: int = 20) -> Iterator[Auctions]:
         """The same auctions, so many batches at a time."""
