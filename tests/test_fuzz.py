@@ -170,7 +170,7 @@ def rollout(path):
 
 def auction_log(path):
     for replayed in replay(read_entries(path), MODELS, None):
-        Comparison().add(*replayed)
+        Comparison().add(replayed)
 
 
 def example(name):

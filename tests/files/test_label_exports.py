@@ -116,6 +116,11 @@ def test_mturk_leaves_out_rejected_work_and_approval_changes_no_id(read):
     assert read(text.replace("W1,Submitted", "W1,Approved"))[0].id == label.id
 
 
+def test_mturk_radio_buttons(read):
+    text = f"WorkerId,{SHARES},Answer.unfair.on,Answer.fair.on\nW1,{ROW},true,false\n"
+    assert said(read(text)) == [("W1", UNFAIR)]
+
+
 def test_qualtrics_finds_the_question_and_leaves_out_previews(read):
     text = (
         f"Status,Finished,ResponseId,RecipientEmail,UserLanguage,Q1,Q2,{SHARES}\n"

@@ -141,6 +141,15 @@ def test_every_kind_of_file_gives_the_same_log_and_keys(saved, tmp_path):
         assert (bids_of(log), log.key.tolist()) == (BIDS, expected.key.tolist())
 
 
+def test_a_stray_cell_far_out_in_a_workbook_is_refused(tmp_path):
+    stray = b'<row r="1048576"><c r="XFD1048576"><v>1</v></c></row></sheetData>'
+    with zipfile.ZipFile(CASES / "log.xlsx") as book, zipfile.ZipFile(tmp_path / "a", "w") as copy:
+        for name in book.namelist():
+            copy.writestr(name, book.read(name).replace(b"</sheetData>", stray))
+    with pytest.raises(InvalidInputError, match="reaches XFD1048576"):
+        read(tmp_path / "a")
+
+
 def test_nested_and_unusual_types(saved, tmp_path):
     rows = [
         {"auction": 2**70, "bidder": "a", "bid": {"price": 210.67}, "other": {"x": [1, 2]}},

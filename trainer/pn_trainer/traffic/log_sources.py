@@ -33,6 +33,7 @@ from pn_common.tables import (
 )
 from pn_trainer.traffic.log_columns import Wanted
 from pn_trainer.traffic.log_json import json_rows
+from pn_trainer.traffic.log_workbook import sheets_as_csv
 
 _BLOCK_CHARACTERS = 2**23
 _LONGEST_LINE = 2**20
@@ -54,7 +55,7 @@ _UNPACKERS: dict[bytes, Callable[..., Any]] = {
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
-_TABLES = {".csv", ".tsv", ".parquet", ".pq", ".jsonl", ".ndjson", ".json", ".xlsx", ".xls", ".ods"}
+_TABLES = {".csv", ".tsv", ".parquet", ".pq", ".jsonl", ".ndjson", ".json", ".xlsx", ".xls"}
 _PACKED = {".gz", ".zst", ".bz2", ".xz", ".zip"}
 _READ_ERRORS = (
     *ZIP_ERRORS,
@@ -147,20 +148,17 @@ def _parquet(file: Path, wanted: Wanted) -> Iterator[Batch]:
 
 
 def _workbook(file: Path, wanted: Wanted, notes: list[str]) -> Iterator[Batch]:
-    """Every sheet that has the log's columns. Each cell is read as the text that a CSV holds."""
-    book = fastexcel.read_excel(file.read_bytes())
-    refusals = []
-    for name in book.sheet_names:
-        cells = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_polars()
-        sheet = Path(f"{file}[{name}]")
+    """Every sheet that has the log's columns."""
+    refusals, found = [], False
+    for name, text in sheets_as_csv(file):
         try:
-            text = cells.write_csv(include_header=False)
-            for batch in _delimited(sheet, text, iter(()), wanted):
+            for batch in _delimited(Path(f"{file}[{name}]"), text, iter(()), wanted):
                 yield replace(batch, from_workbook=True)
+            found = True
         except MissingColumnError as error:
             refusals.append(error)
             notes.append(f"Skipped the sheet {quote(name)}, which lacks the log's columns.")
-    if refusals and len(refusals) == len(book.sheet_names):
+    if refusals and not found:
         raise refusals[0]
 
 

@@ -27,8 +27,8 @@ ANSWER_WORDS = {
     pb.ANSWER_UNSPECIFIED: ("", "skip", "skipped", "na", "unsure", "unspecified"),
     pb.ANSWER_FAIR: ("fair", "yes", "y", "true"),
     pb.ANSWER_UNFAIR: ("unfair", "notfair", "no", "n", "false"),
-    pb.ANSWER_A_FAIRER: ("a", "afairer", "aisfairer"),
-    pb.ANSWER_B_FAIRER: ("b", "bfairer", "bisfairer"),
+    pb.ANSWER_A_FAIRER: ("a", "afairer", "aisfairer", "optiona"),
+    pb.ANSWER_B_FAIRER: ("b", "bfairer", "bisfairer", "optionb"),
 }
 """The first is the one that an export writes."""
 CHECK_WORDS = {pb.ATTENTION_CHECK_PASSED: "passed", pb.ATTENTION_CHECK_FAILED: "failed"}
@@ -112,12 +112,12 @@ class LabelColumns(Columns):
             if not has_labeller:
                 self.places.setdefault("labeller", self.places["submission"])
         filled = [place for place in self.free() if any(cells[place] for cells in sample)]
-        if "labeller" not in self.places and not has_labeller:
+        if self.lacks_labeller and not has_labeller:
             for place in filled:
                 if _PERSON_LIKE.search(fold(self.header[place])):
                     raise InvalidInputError(
                         f"the column {quote(self.header[place])} may say who answered. If so, pass "
-                        "--column labeller=HEADER; if one person did, pass --labeller ID"
+                        "--column labeller=HEADER. If not, pass --labeller ID or --ignore HEADER"
                     )
         # In another tool's file, `id` is a task's or a row's, which other people's files repeat.
         ours = self._named("labeller", *_LABELLER) or not (
