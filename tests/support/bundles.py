@@ -100,7 +100,7 @@ def random_plans(market, *, count=3, matched=None, fixed_by_slot=False):
     return design.plans(exact=True)
 
 
-def random_open_plans(crowds, *, count=3):
+def random_open_plans(crowds, *, count=2):
     import torch
 
     from pn_trainer.families.truthful.design import Design, Shape

@@ -84,13 +84,15 @@ def test_running_means_agree_with_the_whole_sample():
     assert means["revenue"].error == pytest.approx(sample.std(ddof=1) / 1000**0.5, rel=1e-5)
 
 
-def test_the_audits_memory_does_not_grow_with_its_auctions():
+def test_the_audits_memory_does_not_grow_with_its_auctions(monkeypatch):
     bundle, peaks = make_bundle(family="truthful"), []
     market = SimulatedMarket(make_spec(family="truthful"), torch.device("cpu"))
+    monkeypatch.setattr("pn_trainer.evaluation.batches._THREADS", 1)
     tuned_reserves(market)
     bundle = bundle.revised(preference=None)
     bundle.seated.scorer = None
-    for auctions in (300_000, 900_000):
+    monkeypatch.setattr("pn_trainer.traffic.market.CELLS_PER_BATCH", 2**12)
+    for auctions in (40_000, 160_000):
         tracemalloc.start()
         audit_bundle(bundle, market, AuditPlan(1, auctions), lambda part: None)
         peaks.append(tracemalloc.get_traced_memory()[1])

@@ -17,6 +17,7 @@ from pn_trainer.evaluation.gates import failed_gates
 from pn_trainer.evaluation.sample import sample_file
 from pn_trainer.pipeline.recipes import preference_source
 from pn_trainer.traffic.market import SimulatedMarket
+from tests.auction.kinds import KINDS
 from tests.support.bundles import make_bundle, make_spec
 
 
@@ -96,7 +97,7 @@ def test_a_version_may_not_drop_what_callers_rely_on(tmp_path, auction, keeps_pr
 
 
 def test_a_version_may_not_go_back_to_dropping_bidders():
-    current = make_bundle(crowds=True)
+    current = make_bundle(**KINDS["regretnet-additive"])
     assert not list(current.breaks(make_bundle()))
     (broken,) = make_bundle().breaks(current)
     assert "room for more than 2 bidders" in broken

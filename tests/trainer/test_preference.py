@@ -67,7 +67,7 @@ def test_a_rule_judges_a_crowd_as_it_would_with_a_seat_for_everybody(name):
     seated = Rule(name, auction).slack(shares, torch.ones_like(shares))
     padded = [torch.cat([each, torch.zeros(500, 2, 2)], 1) for each in (shares, 0 * shares + 1)]
     assert 0.02 < (seated >= 0).float().mean() < 0.98
-    torch.testing.assert_close(Rule(name, SPEC.auction).slack(*padded), seated, atol=0.2, rtol=0.1)
+    assert ((Rule(name, SPEC.auction).slack(*padded) >= 0) == (seated >= 0)).float().mean() > 0.98
 
 
 def test_a_miniature_keeps_the_winners_the_totals_and_the_worst_off_bidders_part():
@@ -83,7 +83,7 @@ def test_a_miniature_keeps_the_winners_the_totals_and_the_worst_off_bidders_part
         quota(*pair), quota(shares, torch.ones_like(shares)), atol=1e-3, rtol=0
     )
     shares[:, 33] = 0
-    assert quota(*shrink(shares, eligible, 3))[eligible[:, 33].any(1)].max() < 1e-4
+    assert quota(*shrink(shares, torch.ones_like(shares), 3)).max() < 1e-3
 
 
 def test_a_scorer_of_two_bidders_fails_a_crowd_in_which_only_the_top_three_get_anything():

@@ -100,7 +100,7 @@ def test_no_lie_gains_under_random_parameters(auction, design, reach):
 @pytest.mark.parametrize("auction", [{}, {"supply": [0.7, 0.2, 0.1]}, {"demand": "unit"}])
 def test_no_lie_gains_in_a_crowd_under_random_parameters(auction, low):
     _, market = market_of(2, 3, values={"uniform": [low, 1]}, **auction)
-    assert_no_lie_gains(random_open_plans(market.crowds), market.crowds, 10_000.0)
+    assert_no_lie_gains(random_open_plans(market.crowds, count=3), market.crowds, 10_000.0)
 
 
 @given(st.integers(1, 3), st.integers(0, 1000), st.sampled_from([2, 1000]))

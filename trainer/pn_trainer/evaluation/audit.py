@@ -168,4 +168,4 @@ class _Meter:
 
 def _passes(scores: Floats) -> Floats:
     """1 or 0. A score that is NaN stays so, for the gates to see."""
-    return np.heaviside(scores - PASS_MARK, 1)
+    return np.asarray(np.heaviside(scores - PASS_MARK, 1))

@@ -58,9 +58,8 @@ class RaggedAuctions:
         return len(self.counts)
 
     def to(self, device: torch.device) -> Self:
-        return type(self)(
-            *(each if each is None else each.to(device) for each in vars(self).values())
-        )
+        moved = {name: each.to(device) for name, each in vars(self).items() if each is not None}
+        return replace(self, **moved)
 
     def between(self, first: int, end: int) -> Self:
         """A run of the auctions as `of` gives them, with none of the others' rows."""
@@ -92,7 +91,7 @@ class RaggedAuctions:
 
     def batches(self, count: int, seats: int) -> Iterator[Auctions]:
         """The first `count` auctions with all their bidders, those of about one size together."""
-        sizes, size_of = self.counts[:count].unique(return_inverse=True)
+        sizes, size_of = torch.unique(self.counts[:count], return_inverse=True)
         widths = [seats if size <= seats else padded_rows(size) for size in sizes.tolist()]
         width_of = sizes.new_tensor(widths)[size_of]
         for width in dict.fromkeys(widths):

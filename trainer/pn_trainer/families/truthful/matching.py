@@ -21,9 +21,10 @@ def best_matching(gains: Tensor) -> Tensor:
     if isinstance(bidders, int) and bidders <= 2 * lots**2:
         return _hungarian(gains)
     # A lot's winner is among its best `lots` bidders, since the other lots cannot take them all.
-    best = gains.topk(torch.sym_min(bidders, lots), 0).indices.transpose(1, 2).flatten(0, 1)
+    each, in_all = (torch.sym_min(bidders, most) for most in (lots, lots**2))  # type: ignore[no-untyped-call]
+    best = gains.topk(each, 0).indices.transpose(1, 2).flatten(0, 1)
     listed = torch.zeros_like(gains[:, :, 0]).scatter(0, best, 1)
-    shortlist = listed.topk(torch.sym_min(bidders, lots**2), 0).indices
+    shortlist = listed.topk(in_all, 0).indices
     rows = shortlist.unsqueeze(2).expand(-1, -1, lots, -1)
     return torch.zeros_like(gains).scatter(0, rows, _hungarian(gains.gather(0, rows)))
 
