@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pn_trainer.tensors import auctions_last, indicator
 
-_LEAST_SHARE = 1e-7
+LEAST_SHARE = 1e-7
 _RESOLUTION = (0.03, 0.03, 0.03, 0.03, 0.03, 0.001, 0.001)
 """Added to each cell statistic before its logarithm: smaller differences do not count."""
 
@@ -21,7 +21,7 @@ def allocation_statistics(
     allocation, eligible = auctions_last(allocation), auctions_last(eligible)
     if bidder_basis:
         received = allocation.sum(1, keepdim=True)
-        allocation = allocation / received.clamp(min=_LEAST_SHARE)
+        allocation = allocation / received.clamp(min=LEAST_SHARE)
         # A bidder with no impressions has no shares of them.
         eligible = eligible * indicator(received > 0, eligible)
     active = eligible.amax(1, keepdim=True)
@@ -29,9 +29,9 @@ def allocation_statistics(
     rivals = eligible.sum(0).clamp(min=1)
 
     # Shares are in even splits, so that one scale fits any number of bidders.
-    share = allocation * bidders + _LEAST_SHARE
+    share = allocation * bidders + LEAST_SHARE
     row_mean = share.mean(1, keepdim=True)
-    column_mean = (share * eligible).sum(0).clamp(min=_LEAST_SHARE) / rivals
+    column_mean = (share * eligible).sum(0).clamp(min=LEAST_SHARE) / rivals
     of_row = share / row_mean
     over_column = (share / column_mean - 1) * eligible
     statistics = [

@@ -91,8 +91,7 @@ class _Questions:
 def fit_scorer(labels: LabelSet, auction: Grid, strictness: float) -> Fit:
     scorer = Scorer(auction, bidder_basis=bool(labels.bidder_basis.any()))
     questions = _Questions(labels, scorer)
-    shown = questions.shown
-    scorer.centre, scorer.scale = shown.mean(0), shown.std(0, correction=0) + 0.2
+    scorer.standardise(questions.shown)
 
     trust: Floats = np.ones(len(labels))
     held_out = _train(scorer, questions, questions.votes(labels, trust))
@@ -181,8 +180,7 @@ def _train(scorer: Scorer, questions: _Questions, votes: Tensor, patience: int =
         logits = questions.logits(scorer, log_contrast.exp(), rows)
         flip_rate = 1e-3 + 0.3 * flip_logit.sigmoid()
         surprise = (_surprise(logits, flip_rate, votes[rows]) * seen[rows]).mean(0).sum()
-        weights = (scorer.gates, scorer.first, scorer.last)
-        size = sum(each.square().sum() for each in weights)
+        size = sum(each.square().sum() for each in scorer.decayed())
         optimizer.zero_grad()
         torch.autograd.backward(surprise + decay * size)
         optimizer.step()

@@ -34,7 +34,7 @@ def varied(eligible: Tensor, market: Market) -> Tensor:
     """Allocations from nearly even to one-sided: a bidder effect, a slot effect and noise."""
     count, seats, slots = eligible.shape
     logits = torch.randn(count, seats, 1) * _log_uniform(count, 0.1, 4)
-    logits = logits + torch.randn(count, seats, slots) * _log_uniform(count, 0.02, 3)
+    logits = logits + torch.randn(count, seats, slots) * _log_uniform(count, 0.03, 6)
     left_out = (torch.rand(count, seats, 1) < torch.rand(count, 1, 1)) & _sometimes(count, 0.3)
     claims = logits.exp() * eligible * ~left_out
     shares = claims / claims.sum(1, keepdim=True).clamp(min=1e-9)
@@ -45,8 +45,16 @@ def varied(eligible: Tensor, market: Market) -> Tensor:
     return _feasible(shares * sold, eligible, market)
 
 
+def _one_slot_changed(served: Tensor, other: Tensor) -> Tensor:
+    slots = served.shape[2]
+    return other.where(torch.randint(slots, (len(served), 1, 1)) == torch.arange(slots), served)
+
+
 def around(served: Tensor, eligible: Tensor, market: Market) -> Tensor:
-    """Where a mechanism may go next: nudged, made more or less even, or mixed with another."""
+    """Where a mechanism may go next: nudged, made more or less even, or mixed with another.
+
+    No direction is favoured by much, since the preference may be about anything.
+    """
     count = len(served)
     noise = torch.randn_like(served) * _log_uniform(count, 0.02, 0.6)
     moved = served * noise.where(_sometimes(count, 0.6), 0).exp()
@@ -55,7 +63,8 @@ def around(served: Tensor, eligible: Tensor, market: Market) -> Tensor:
     # This gives neighbours to an allocation that sells nothing, which is otherwise asked once.
     even = even.where(_sometimes(count, 0.7), 0.3 / market.auction.seats)
     other = varied(eligible, market).where(_sometimes(count, 0.5), served.roll(1, 0))
-    towards = even.where(_sometimes(count, 0.6), other)
+    towards = even.where(_sometimes(count, 0.4), other)
+    towards = _one_slot_changed(served, other).where(_sometimes(count, 0.3), towards)
     step = _log_uniform(count, 0.03, 1) * torch.where(_sometimes(count, 0.4), -1, 1)
     return _feasible(moved + step * (towards - moved), eligible, market)
 

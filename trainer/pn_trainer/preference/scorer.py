@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from pn_core.labels.grid import Grid
-from pn_trainer.preference.features import allocation_statistics
+from pn_trainer.preference.features import LEAST_SHARE, allocation_statistics
+from pn_trainer.preference.rows import STATISTICS, LearnedStatistics
 from pn_trainer.preference.miniature import Miniature
 
 MEMBERS = 5
@@ -48,6 +49,8 @@ class Scorer(nn.Module):
         self.first_bias = nn.Parameter(torch.empty(MEMBERS, _WIDTH + 1))
         self.last = nn.Parameter(torch.empty(MEMBERS, 1, _WIDTH))
         self.log_gain = nn.Parameter(torch.empty(MEMBERS))
+        self.learned = LearnedStatistics(MEMBERS, len(auction.slots))
+        self.from_learned = nn.Parameter(torch.empty(MEMBERS, _WIDTH + 1, STATISTICS))
         self.restarted()
         for name, value in {
             "centre": torch.zeros(features),
@@ -68,21 +71,39 @@ class Scorer(nn.Module):
         for weights, deviation in [(self.first, 0.1), (self.first_bias, 0.3), (self.last, 0.2)]:
             nn.init.normal_(weights, 0, deviation)
         nn.init.zeros_(self.log_gain)
+        nn.init.normal_(self.from_learned, 0, 0.1)
+        self.learned.restart()
         return self
 
+    def decayed(self) -> list[Tensor]:
+        """The weights that a fit keeps small."""
+        learned = self.learned.first, self.learned.second, self.from_learned
+        return [self.gates, self.first, self.last, *learned]
+
+    def standardise(self, features: Tensor) -> None:
+        """Take the scale of each statistic from these examples."""
+        statistics = features[:, : len(self.centre)]
+        self.centre, self.scale = statistics.mean(0), statistics.std(0, correction=0) + 0.2
+
     def features(self, allocation: Tensor, eligible: Tensor) -> Tensor:
-        """[auctions, features]"""
+        """[auctions, features]: the logarithms of the statistics, and then the shares."""
         parts = allocation_statistics(
             allocation, eligible, bidder_basis=self.bidder_basis, named=self.named, seats=self.seats
         )
-        return torch.cat([*parts[0], *parts[1]]).log().T
+        if self.bidder_basis:
+            allocation = allocation / allocation.sum(2, keepdim=True).clamp(min=LEAST_SHARE)
+        shares = allocation.permute(2, 1, 0).flatten(0, 1)
+        return torch.cat([torch.cat([*parts[0], *parts[1]]).log(), shares]).T
 
     def judge(self, features: Tensor) -> Tensor:
         """Each member's logit, [auctions, members], before calibration."""
         weight = self.gates * self.first * (self.relevance / self.scale)
         bias = self.first_bias - weight @ self.centre
-        hidden = torch.addmm(bias.view(-1, 1), weight.flatten(0, 1), features.T)
-        straight, bent = torch.split(torch.unflatten(hidden, 0, (MEMBERS, -1)), [1, _WIDTH], 1)
+        statistics, shares = features.T[: len(self.centre)], features.T[len(self.centre) :]
+        hidden = torch.addmm(bias.view(-1, 1), weight.flatten(0, 1), statistics)
+        learned = self.learned(torch.unflatten(shares, 0, (self.learned.first.shape[2], -1)))
+        hidden = torch.unflatten(hidden, 0, (MEMBERS, -1)) + self.from_learned @ learned
+        straight, bent = torch.split(hidden, [1, _WIDTH], 1)
         logits = (straight + self.last @ nn.functional.silu(bent)).squeeze(1)
         return logits.T * self.log_gain.exp()
 

@@ -99,6 +99,8 @@ def _additive(market: Market, with_preference: bool) -> Iterator[Shape]:
     yield _menu(market)
     if slots > 1:
         yield top_bidders_by_slot(market)
+    if seats > 1 and slots > 1:
+        yield _splits(market)
 
 
 def _unit_demand(market: Market, with_preference: bool) -> Iterator[Shape]:
@@ -173,6 +175,18 @@ def _shared(name: str, lots: Tensor, market: Market, *, by_slot: bool) -> Shape:
         fixed=lots.sum(1, keepdim=True).expand(-1, seats, -1) / (2 * seats),
         fixed_by_slot=by_slot,
     )
+
+
+def _splits(market: Market) -> Shape:
+    """Many ways to split the slots among a few winners, each of which takes one lot.
+
+    No bidder then has more than a lot, so it suits any limit on what one bidder may have.
+    """
+    seats, slots = market.auction.seats, len(market.auction.slots)
+    winners = min(seats, 3)
+    plans = max(2, min(32, 2**slots * winners, _MAX_OFFERS // (4 * seats * winners)))
+    logits = torch.randn(plans, winners, slots) * torch.linspace(0.5, 3, plans).view(-1, 1, 1)
+    return priced("a menu of splits", logits.softmax(1), market, matched=winners)
 
 
 def _menu(market: Market) -> Shape:
