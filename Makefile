@@ -19,7 +19,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(BIN)/pip install --disable-pip-version-check -c constraints.txt -e ".[dev]"
 	touch $@
 
-demo: $(INSTALLED) ## Train both families, serve them, and run the same bids on each
+demo: $(INSTALLED) ## Train and serve a small job board, and compare its delivery with VCG's
 	$(BIN)/python examples/demo.py
 
 test: $(INSTALLED) ## Run the tests

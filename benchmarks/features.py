@@ -12,9 +12,11 @@ import tempfile
 import time
 import urllib.request
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import click
+import numpy as np
 from google.protobuf.json_format import MessageToDict
 
 from benchmarks.label_store import write_file
@@ -24,7 +26,9 @@ from pn_client import Client
 from pn_core.bundles.models import Models
 from preferencenet.v1 import auction_pb2 as pb
 from tests.support.bundles import make_bundle
+from tests.support.job_board import Market
 from tests.support.labelling import PN_CLIENT
+from tests.support.ranked import spec_text
 from tests.support.server import PN_SERVER, running_server
 from tests.support.trainer import PN_TRAINER
 from tests.survey.visit import running_survey
@@ -119,6 +123,39 @@ def auctions(home: Path) -> Timings:
         yield "replay --auction", size, command(home, *explain)
 
 
+def ranked(home: Path) -> Timings:
+    goal = '[[goals]]\nname = "parity"\nkind = "parity"\n'
+    (home / "jobs.toml").write_text(spec_text() + goal)
+    for count in 10_000, 100_000:
+        size, market = f"{count:,} auctions", Market(ads=300, most=60)
+        market.write(market.sample(count, np.random.default_rng(0)), home / "bids.csv")
+        yield "inspect", size, command(home, PN_TRAINER, "inspect", "bids.csv")
+        yield "train, ranked, with a goal", size, command(home, PN_TRAINER, "train", "jobs.toml")
+        yield "report, ranked", size, command(home, PN_TRAINER, "report", "jobs")
+    for count in 1000, 10_000:
+        log, size = home / f"log{count}", f"{count:,} auctions"
+        market.write(market.sample(count, np.random.default_rng(1)), home / "now.csv")
+        options = "--auction-log", log, "--delivery", f"sqlite:///{home}/delivery{count}.db"
+        with (
+            running_server(home / "models", runs.labels_url(home), *options) as server,
+            Client(server.address, timeout_s=60) as client,
+        ):
+            at = "--server", server.address
+            run = PN_CLIENT, "auction", "jobs", "now.csv", *at
+            yield "pn-client auction, ranked", size, command(home, *run)
+            yield "pn-client auction --explain", size, command(home, *run, "--explain")
+            yield "pn-client delivery", size, command(home, PN_CLIENT, "delivery", "jobs", *at)
+            ads = [
+                {"bidder_id": f"ad{n}", "bid_micros": 10**6 + n, "attributes": {"size": "small"}}
+                for n in range(count // 10)
+            ]
+            for explain in False, True:
+                call = partial(client.run_auction, "jobs", candidates=ads, explain=explain)
+                title = "Client.run_auction, ranked" + ", explained" * explain
+                yield title, f"{len(ads):,} candidates", seconds(call, 50)
+        yield "replay, ranked", f"{2 * count:,} logged", command(home, PN_TRAINER, "replay", log)
+
+
 def labels(home: Path) -> Timings:
     spec = runs.write_spec(home, runs.spec_of(4, 3))
     command(home, PN_TRAINER, "train", spec)
@@ -148,7 +185,7 @@ def _visit(url: str) -> None:
 @runs.only_option
 def main(only: str) -> None:
     random.seed(0)
-    for group in starting, auctions, labels, training:
+    for group in starting, ranked, auctions, labels, training:
         if only in group.__name__:
             with tempfile.TemporaryDirectory() as home:
                 for feature, size, took_s in group(Path(home)):

@@ -3,7 +3,8 @@
     python -m benchmarks.training.labelling --jobs 2 --plot docs/images/learning.png
 
 Each case starts from a mechanism with no preference. Ten simulated labellers answer in four rounds,
-with a retrain after each. The peer is the same family, trained with the rule known.
+with a retrain after each. Revenue is judged against the best of both families trained with the rule
+known and, for the compound rules, of a mechanism made by hand.
 """
 
 import tempfile
@@ -18,13 +19,15 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from benchmarks.training import runs
-from benchmarks.training.hidden_rules import OWN_RULES, RULES, Slack, slack_of
+from benchmarks.training.hand_made import hand_made_revenue
+from benchmarks.training.hidden_rules import COMPOUND_RULES, OWN_RULES, RULES, Slack, slack_of
 from pn_client import Client, label_for
 from pn_common.errors import InvalidInputError
 from pn_common.money import MICROS_PER_UNIT
 from pn_core.formats.slots.bundle import SlotsBundle
 from pn_core.formats.slots.outcome import infer
-from pn_trainer.families.learner import Stage
+from pn_trainer.families.learner import Learner, Stage
+from pn_trainer.families.regretnet.learner import RegretNetLearner
 from pn_trainer.families.truthful.learner import TruthfulLearner
 from pn_trainer.simulation.labellers import flip_chance
 from pn_trainer.simulation.verdicts import SAFE_SLACK
@@ -45,6 +48,10 @@ class Case:
     careless: bool = False
     """Whether a fifth of the labellers answer at random."""
     random_questions: bool = False
+
+    @property
+    def is_compound(self) -> bool:
+        return self.rule in COMPOUND_RULES
 
     @property
     def setting(self) -> str:
@@ -69,7 +76,7 @@ class Case:
 
 
 def _cases() -> list[Case]:
-    cases = []
+    cases = [Case(rule, (3, 3)) for rule in COMPOUND_RULES]
     for careless in (False, True):
         cases += [Case(rule, careless=careless) for rule in [*RULES, *OWN_RULES]]
         for rule in RULES:
@@ -93,20 +100,30 @@ class _Known:
         return self.margin(allocation, eligible).sigmoid()
 
 
-def _with_the_rule_known(case: Case) -> runs.Row:
+def _with_the_rule_known(case: Case, family: type[Learner]) -> float:
     torch.set_num_threads(1)
     torch.manual_seed(0)
     spec = SlotsSpec.model_validate(case.spec)
     market = SimulatedMarket(spec, torch.device("cpu"))
-    learner, known = (
-        TruthfulLearner(spec, market, fair=True),
-        _Known(slack_of(case.rule, spec.auction)),
-    )
+    learner, known = family(spec, market, fair=True), _Known(slack_of(case.rule, spec.auction))
     for number in range(learner.stages):
         learner.learn(Stage(number, learner.stages, known), lambda part: None)
     mechanism, parts = learner.mechanism(), market.sample(AUCTIONS).split(2000)
-    earned = [mechanism(values.double(), floors.double())[1].sum(1) for values, floors in parts]
-    return {"revenue": float(torch.cat(earned).mean())}
+    with torch.no_grad():
+        shares, paid = zip(*(mechanism(v.double(), f.double()) for v, f in parts), strict=True)
+    allocations = torch.cat(shares)
+    passed = (known.slack(allocations, torch.ones_like(allocations)) >= 0).double().mean()
+    return float(torch.cat(paid).sum(1).mean()) if passed >= 0.99 else 0.0
+
+
+def _peers(case: Case) -> runs.Row:
+    """The revenue of each mechanism that is told the rule, or 0 if it fails the rule."""
+    slack = slack_of(case.rule, SlotsSpec.model_validate(case.spec).auction)
+    peers = {
+        "truthful": _with_the_rule_known(case, TruthfulLearner),
+        "regretnet": _with_the_rule_known(case, RegretNetLearner),
+    }
+    return peers | ({"by hand": hand_made_revenue(slack, *case.size)} if case.is_compound else {})
 
 
 def _slacks(slack: Slack, allocations: list[Allocation], size: tuple[int, int]) -> Tensor:
@@ -194,11 +211,11 @@ def _plot(
             top, bottom = panels[:, list(RULES).index(case.rule)]
             label = "random questions" if case.random_questions else "NextQuestions"
             top.plot(answers, pca, marker="o", label=label)
-            bottom.plot(answers, 100 * revenue / known[case.setting]["revenue"], marker="o")
+            bottom.plot(answers, 100 * revenue / max(known[case.setting].values()), marker="o")
             top.set_title(case.setting)
             bottom.set_xlabel("answers")
     panels[0, 0].set_ylabel("PCA by the true rule, %")
-    panels[1, 0].set_ylabel("revenue, % of the rule known")
+    panels[1, 0].set_ylabel("revenue, % of the best")
     panels[0, 0].legend()
     figure.savefig(path, dpi=90)
 
@@ -209,18 +226,23 @@ def _plot(
 @click.option("--plot", type=click.Path(path_type=Path), help="Where to draw the learning curves.")
 def main(jobs: int, only: str, plot: Path | None) -> None:
     cases = [case for case in _cases() if only in case.name]
-    peers = {case.setting: partial(_with_the_rule_known, case) for case in cases}
+    peers = {case.setting: partial(_peers, case) for case in cases}
     known = runs.measure("labelling-known", peers, jobs, "")
     results = runs.measure("labelling", {c.name: partial(_learn, c) for c in cases}, jobs, "")
     rows = {}
     for case in cases:
         revenue, pca = results[case.name]["rounds"][-1]
-        share = 100 * revenue / known[case.setting]["revenue"]
-        met = pca >= 99 and share >= 90 and results[case.name]["promoted"]
+        share = 100 * revenue / max(known[case.setting].values())
+        met = (
+            pca >= 99
+            and share >= (95 if case.is_compound else 90)
+            and results[case.name]["promoted"]
+        )
         rows[case.name] = {
             "PCA": pca,
             "revenue": revenue,
-            "% of known": round(share, 1),
+            **known[case.setting],
+            "% of the best": round(share, 1),
             "met": met,
         }
     runs.print_rows(rows)
