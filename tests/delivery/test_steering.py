@@ -9,7 +9,7 @@ from pn_core.delivery.account import Account
 from pn_core.delivery.control import CAP
 from pn_core.delivery.goals import DeliverySettings, Goal, check_goals
 from pn_core.delivery.ledger import Layout
-from pn_core.delivery.pages import APPEARANCES, EXPOSURE
+from pn_core.delivery.pages import APPEARANCES, EXPOSURE, merged, packed, unpacked
 from pn_core.delivery.plan import GoalState, Region
 from pn_core.delivery.requests import competitors_of, winners_of
 from pn_core.records import Candidates, Request
@@ -33,7 +33,7 @@ class Board:
             tally.requests[segment] += 100
             tally.add(EXPOSURE, segment, columns, [amount])
             tally.add(APPEARANCES, segment, columns, [appearances[segment] if appearances else 100])
-        list(self.account.fold(now, self.steering))
+        self.pages = list(self.account.fold(now, self.steering))
         self.account.ledger.unseen = 0
         self.sweep()
 
@@ -150,6 +150,7 @@ def test_the_ledger_is_bounded_and_frees_what_has_left_the_window(monkeypatch):
         board.add(bidder, [400.1, 0.1], now=10 * now)
     steerer = board.steering.steerers[0]
     assert list(steerer.book.rows) == ["old", "kept"]
+    assert not list(unpacked(packed(merged(board.pages))))[1:], "the store is not sent it either"
     assert board.account.ledger.expire(30)
     board.sweep()
     board.add("new", [1, 1], now=30)

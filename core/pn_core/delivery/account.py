@@ -1,7 +1,7 @@
 """One worker's view of a mechanism's delivery: its ledger, and each version's steering by it."""
 
 from collections.abc import Iterable, Iterator
-from itertools import repeat
+from itertools import compress, repeat
 
 import numpy as np
 
@@ -52,7 +52,15 @@ class Account:
                 pushes = page.counts[:, PUSHES]
                 np.maximum(pushes, page.counts[:, APPEARANCES] * strengths[:, None], out=pushes)
             self.enter(page)
-            yield page
+            yield self._admitted(page)
+
+    def _admitted(self, page: Page) -> Page:
+        """Without the members that a full book has turned away, so the store stays bounded too."""
+        book = self.ledger.books[page.scope]
+        if not book.is_full:
+            return page
+        kept = [name in book.rows for name in page.members]
+        return page._replace(members=list(compress(page.members, kept)), counts=page.counts[kept])
 
     def note_update(self, pages: Iterable[Page]) -> None:
         """Learns from pages that arrive together how far this copy lags behind delivery."""

@@ -57,9 +57,12 @@ class Book:
         """By row; "" for a row that is free."""
         self.counts: Floats = np.zeros((0, len(KINDS), columns))
         """The window's, laid out as in a `Page`. It may have more rows than `names`."""
-        self.turned_away = 0
         self._periods: dict[float, Floats] = {}
         self._free: list[int] = []
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.rows) >= MAX_MEMBERS
 
     def add(self, period: float, members: Sequence[str], counts: Floats) -> Ints:
         """Gives the rows that changed."""
@@ -99,14 +102,14 @@ class Book:
         return np.array([self.counts[self.rows[m]] if m in self.rows else nothing for m in members])
 
     def _admit(self, name: str) -> int:
+        if self.is_full:
+            return -1
         if self._free:
             row = self._free.pop()
             self.names[row] = name
-        elif (row := len(self.names)) < MAX_MEMBERS:
-            self.names.append(name)
         else:
-            self.turned_away += 1
-            return -1
+            row = len(self.names)
+            self.names.append(name)
         self.rows[name] = row
         return row
 

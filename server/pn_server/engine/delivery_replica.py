@@ -75,7 +75,7 @@ class Replica:
         if not self._failing:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._catch_up(), wait_s)
-        self._changed |= self.account.ledger.expire(time.time())
+        self._expire()
 
     async def close(self, wait_s: float) -> None:
         await self._fold()
@@ -103,6 +103,10 @@ class Replica:
                     self._changed = True
                     await asyncio.sleep(0)
 
+    def _expire(self) -> None:
+        if self.account.ledger.expire(time.time()):
+            self._changed = self._compaction_due = True
+
     async def _keep_folding(self) -> None:
         while await self._fold_due.wait():
             self._fold_due.clear()
@@ -118,7 +122,8 @@ class Replica:
 
     async def _keep_fresh(self) -> None:
         await self._fold()
-        if self.account.ledger.expire(time.time()) or self._changed:
+        self._expire()
+        if self._changed:
             self._changed = False
             await self._sweep(_SWEEP_PAUSE_S)
 
