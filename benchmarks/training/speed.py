@@ -2,7 +2,8 @@
 
 python -m benchmarks.training.speed [--limits]
 
-`--limits` runs the largest specs and a log of ten million rows, for their memory alone.
+`--limits` runs the largest specs and a log of ten million rows, for their memory alone. It
+has no regretnet, whose search for regret at those sizes takes hours.
 """
 
 import math
@@ -46,7 +47,6 @@ LIMITS = {
     "truthful 32x32, TVF": runs.spec_of(32, 32, **_TVF, **_SHORT),
     "truthful 128x8 unit, TVF": runs.spec_of(128, 8, "unit", **_TVF, **_SHORT),
     "truthful 12x32 unit": runs.spec_of(12, 32, "unit", **_SHORT),
-    "regretnet 32x32 unit, TVF": runs.spec_of(32, 32, "unit", **_REGRETNET, **_SHORT),
     "a log of ten million rows": runs.spec_of(4, 2, values={"log": "bids.parquet"}, **_SHORT),
 }
 _MOST_MEGABYTES = {"cpu": 2000, "cuda": 4000}
