@@ -13,7 +13,6 @@ from pn_core.auction_log.files import (
     Packer,
     is_auction_log,
     log_files,
-    read_bids,
     read_entries,
 )
 from pn_core.auction_log.replay import Comparison, replay
@@ -68,12 +67,12 @@ def test_the_compressed_format_stays_readable():
     assert ranked[-1].result.awards[0].parts
 
 
-def test_bids_are_read_back_for_one_mechanism(tmp_path):
+def test_entries_are_read_back_as_they_were_written(tmp_path):
     assert not is_auction_log(tmp_path)
     LogWriter(tmp_path).append([Packer().pack([entry(2**64 - 1), entry(1, "other")])])
     assert is_auction_log(tmp_path)
     assert is_auction_log(*log_files(tmp_path))
-    assert list(read_bids(tmp_path, "feed")) == [({"acme": {"women": 5}}, {"women": 2})]
+    assert list(read_entries(tmp_path)) == [entry(2**64 - 1), entry(1, "other")]
 
 
 def test_a_folder_of_both_formats_reads_in_order(tmp_path):

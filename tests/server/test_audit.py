@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
 
 from pn_common.errors import NotFoundError, PreferenceNetError
-from pn_core.auction_log.files import read_bids, read_entries
+from pn_core.auction_log.files import read_entries
 from pn_core.bundles.manifest import Estimate
 from pn_core.bundles.models import Models
 from pn_core.formats.ranked.manifest import RankedManifest
@@ -52,7 +52,9 @@ def logged(server):
         for number, prices in enumerate(rng.integers(0, 1_100_000, (300, 3, 2)).tolist())
     ]
     responses = batch(server, sent)
-    assert len(list(read_bids(server.auction_log, "audit"))) == len(sent)
+    assert sum(e.request.mechanism == "audit" for e in read_entries(server.auction_log)) == len(
+        sent
+    )
     return responses
 
 

@@ -185,3 +185,13 @@ def test_the_liveness_probe_fails_once_the_workers_fall_silent(monkeypatch):
     monkeypatch.setattr(metrics, "SILENCE_S", 0)
     totals.add(0, metrics.Report(Tally().take(), serving=True))
     assert probe() == 503
+
+
+def test_logging_to_a_pipe_that_nobody_reads_holds_nothing_up():
+    code = (
+        "import logging; from pn_server.process.logs import configure_logs; configure_logs();"
+        "[logging.error('x' * 1000) for _ in range(200)]"
+    )
+    with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.PIPE) as process:
+        assert process.wait(60) == 0
+        assert b'"level": "error"' in process.stderr.readline()

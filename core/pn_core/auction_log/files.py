@@ -15,7 +15,7 @@ import msgspec
 import zstandard
 
 from pn_common.errors import InvalidInputError, NotFoundError
-from pn_core.records import Prices, Request, Result
+from pn_core.records import Request, Result
 
 FORMAT_VERSION = 2
 FILE_NAMES = "auctions-*.jsonl.zst"
@@ -108,19 +108,3 @@ def _decode(line: bytes) -> Entry:
         f"it has format {found}, and this release reads up to {FORMAT_VERSION}; "
         "upgrade PreferenceNet"
     )
-
-
-def read_bids(path: Path, mechanism: str) -> Iterator[tuple[dict[str, Prices], Prices]]:
-    """The prices by bidder, and the floors, of each logged auction of a mechanism.
-
-    Bids that lost for want of a seat or to a floor are values like any other, so they are kept.
-    """
-    for entry in read_entries(path):
-        if entry.request.mechanism == mechanism:
-            bids = {
-                bid.bidder_id: {
-                    slot: price for slot, price in bid.price_micros.items() if price >= 0
-                }
-                for bid in entry.request.bids
-            }
-            yield bids, entry.request.floor_micros

@@ -52,7 +52,7 @@ class Engine:
         self._shadows = Shadows(recorder)
         self._slowness = 1.0
         """Recent slices' CPU time over their estimates. Slices shrink on a slower machine."""
-        self.pacer = Pacer(transport, self._compute, queues.__len__)
+        self.pacer = Pacer(transport, self._compute, queues)
 
     def submit(self, job: Job) -> None:
         """Queue a job, or raise OverloadedError."""

@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from pn_common.errors import PreferenceNetError
+from pn_core.records import Request
 from pn_server.engine import helper_process
 from pn_server.engine.jobs import Auction
 from pn_server.engine.reader import LOOP_US
@@ -17,6 +18,8 @@ from pn_server.engine.recorder import Recorder
 from pn_server.errors import OverloadedError, UnavailableError
 
 MAX_WAITING_CALLS = 64
+_FROZEN_S = 30
+"""A helper that has not stopped an interrupted step after this long is replaced."""
 _LARGE = "large auctions"
 _THOROUGH = "thorough checks"
 _LARGE_THOROUGH = "thorough checks of large auctions"
@@ -64,7 +67,7 @@ class Helper:
             kind = _LARGE_THOROUGH if auction.cost_us > LOOP_US else _THOROUGH
         # The request is read again there. Until then, only its bytes need to take up memory.
         message, seed = job.messages[auction.position], auction.request.seed
-        auction.request = type(auction.request)(bundle.name, [], seed)
+        auction.request = Request(bundle.name, [], seed)
         async with self._turn(kind) as thread:
             try:
                 if not await self._step(thread, "use", bundle.version, None):
@@ -120,6 +123,8 @@ class Helper:
             if process := self._process:
                 with suppress(OSError):
                     process.interruptions.send((thread, ticket))
+                timer = asyncio.get_running_loop().call_later(_FROZEN_S, process.process.kill)
+                step.add_done_callback(lambda _: timer.cancel())
             raise
         if isinstance(outcome, PreferenceNetError):
             raise outcome

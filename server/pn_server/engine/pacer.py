@@ -1,7 +1,7 @@
 """When to take calls in, and when to compute them.
 
 Taking in comes first, until no call is waiting. So a lone call is computed at once, calls that came
-during one batch form the next, and those that find the queue full are refused promptly.
+during one slice form the next, and those that find their queue full are refused promptly.
 """
 
 import asyncio
@@ -11,26 +11,28 @@ from contextlib import contextmanager
 from time import monotonic
 
 from pn_server.api.transport import Transport
+from pn_server.engine.queues import Queues
 from pn_server.engine.rush import Rush
 
 _LEAST_GATHER_S = 0.002
-"""Under a flood, taking in may last as long as the last computing did, or at least this long."""
+_GATHER_RATIO = 4
+"""Under a flood, taking in may last as long as the last slice did. While no small call is queued it
+may last this many times longer, since one could be among the calls still to be taken in."""
 
 
 class Pacer:
-    def __init__(
-        self, transport: Transport, compute: Callable[[], bool], waiting_calls: Callable[[], int]
-    ) -> None:
-        """`compute` runs one batch, and says whether there was any."""
-        self._transport, self._compute, self._waiting_calls = transport, compute, waiting_calls
+    def __init__(self, transport: Transport, compute: Callable[[], bool], queues: Queues) -> None:
+        """`compute` runs one slice, and says whether there was any."""
+        self._transport, self._compute, self._queues = transport, compute, queues
         self._loop = asyncio.get_running_loop()
-        self.rush = Rush()
+        self._rush = Rush()
         self._awake = self._paused = False
-        self._gather_until_s = 0.0
+        self._gathering_since_s, self._gather_s = 0.0, _LEAST_GATHER_S
 
     def wake(self) -> None:
         if not self._awake:
-            self._awake, self._gather_until_s = True, monotonic() + _LEAST_GATHER_S
+            self._awake = True
+            self._gathering_since_s, self._gather_s = monotonic(), _LEAST_GATHER_S
             self._loop.call_soon(self._turn)
 
     @contextmanager
@@ -47,13 +49,14 @@ class Pacer:
         busy = True  # A fault in one turn must not stop the server.
         try:
             arriving = self._take_in()
-            if not arriving or monotonic() > self._gather_until_s:
-                if self._waiting_calls() > 1:
-                    self.rush.prolong()
+            gather_s = self._gather_s * (1 if self._queues.small.jobs else _GATHER_RATIO)
+            if not arriving or monotonic() > self._gathering_since_s + gather_s:
+                if len(self._queues) > 1:
+                    self._rush.prolong()
                 started_s = monotonic()
                 busy = (not self._paused and self._compute()) or arriving
-                now_s = monotonic()
-                self._gather_until_s = now_s + max(now_s - started_s, _LEAST_GATHER_S)
+                self._gathering_since_s = now_s = monotonic()
+                self._gather_s = max(now_s - started_s, _LEAST_GATHER_S)
         finally:
             self._awake = busy
             if busy:
@@ -64,7 +67,7 @@ class Pacer:
     def _take_in(self) -> bool:
         if self._transport.take_in():
             return True
-        if not self.rush.is_on:
+        if not self._rush.is_on:
             return False
         os.sched_yield()  # gRPC's threads now read what has arrived, and send the answers.
         return self._transport.take_in()

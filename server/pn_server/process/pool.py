@@ -46,6 +46,8 @@ def _work(settings: Settings, address: Address, security: Security, pipe: Connec
         serve(settings, address, security, pipe.send)
     except (PreferenceNetError, OSError, ModuleNotFoundError) as error:
         pipe.send(error)
+    finally:
+        logging.shutdown()  # multiprocessing may end the process without flushing its logs.
 
 
 class WorkerPool:
