@@ -170,8 +170,9 @@ def measure(seconds: float, kills: int, calls_per_s: float) -> None:
 
 def _check_log(bills: dict[str, int], log: Path, models: Models) -> None:
     answered, comparison, kinds = len(bills), Comparison(), Counter()
-    for entry, result in replay(read_entries(log), models, None):
-        comparison.add(entry, result)
+    for replayed in replay(read_entries(log), models, None):
+        comparison.add(replayed)
+        entry = replayed.entry
         logged = entry.result
         if bills.get(logged.auction_id) == _bill(logged.mechanism_version, logged.awards):
             del bills[logged.auction_id]

@@ -19,6 +19,7 @@ _ADMITTED_BYTES = 48 * 2**20
 _HELD_BYTES = 112 * 2**20
 """Past this, so is a call whose answer is still growing."""
 _GROWTH_BYTES = 160 * 2**20
+_STREAM_GROWTH_BYTES = 100 * 2**20
 _STEP_BYTES = 2**20
 _KEPT_READS = 2
 WATCH_EVERY_S = 0.02
@@ -73,15 +74,17 @@ class ArrivalGuard:
             self._last_bytes = size_bytes
         if not growing:
             return
-        calls = list(self._transport.reading)
-        # A stream that has been answered before is most likely just quiet, so it goes last.
-        fresh = [call for call in calls if not call.has_written]
-        for call in fresh[_KEPT_READS:] or calls[_KEPT_READS:]:
+        # A stream that has had answers is most likely just quiet, so it is spared for longer.
+        spare_streams = size_bytes < self._mark_bytes + _STREAM_GROWTH_BYTES
+        calls = [
+            each for each in self._transport.reading if not (spare_streams and each.has_written)
+        ]
+        for call in calls[_KEPT_READS:]:
             call.refuse(
                 StatusCode.RESOURCE_EXHAUSTED,
                 "too many large messages are arriving at once; retry later or elsewhere",
             )
-        if self._trimming is None or self._trimming.done():
+        if calls[_KEPT_READS:] and (self._trimming is None or self._trimming.done()):
             _log.warning("refused messages for want of memory", extra={"mb": size_bytes >> 20})
             self._trimming = asyncio.get_running_loop().run_in_executor(None, _trim)
 
