@@ -57,7 +57,7 @@ def test_the_compressed_format_stays_readable():
     slots, ranked = entries[:5], entries[5:]
     comparison = Comparison()
     for replayed in replay(slots, Models(fixtures / "format-1/models"), None):
-        comparison.add(*replayed)
+        comparison.add(replayed)
     assert comparison.identical == 5
     assert [each.request.size for each in ranked] == [19, 10, 8, 5, 4]
     for each in ranked:

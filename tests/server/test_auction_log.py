@@ -54,7 +54,7 @@ def test_every_answered_auction_outlives_a_kill_and_replays(models, labels_url, 
     entries = {entry.result.auction_id: entry for entry in read_entries(tmp_path / "log")}
     comparison = Comparison()
     for replayed in replay([entries[answer.auction_id] for answer in answers], models, None):
-        comparison.add(*replayed)
+        comparison.add(replayed)
     assert comparison.identical == len(answers)
     for answer in answers:
         logged = entries[answer.auction_id].result.awards

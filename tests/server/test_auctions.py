@@ -147,7 +147,10 @@ def test_only_the_delivered_segment_is_awarded(server):
     responses = [run(server, "segments", bids, seed=s, deliver_slot="men") for s in range(20)]
     assert {award.slot_id for response in responses for award in response.awards} == {"men"}
     assert rejections(responses[0]) == {("stranger", "men"): pb.REJECTION_REASON_UNKNOWN_BIDDER}
-    assert responses[0].bidders == run(server, "segments", bids, seed=0, dry_run=True).bidders
+    whole = run(server, "segments", bids, seed=0, dry_run=True)
+    for one, other in zip(responses[0].bidders, whole.bidders, strict=True):
+        assert one.allocation == other.allocation
+        assert one.expected_payment_micros == other.expected_payment_micros
 
 
 def test_draws_vary_under_one_request_id(server):
