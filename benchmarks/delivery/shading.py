@@ -15,13 +15,14 @@ from benchmarks.delivery.sellers import multiplying, play, sell_here
 from benchmarks.delivery.traffic import Week
 from benchmarks.training.runs import Row
 from pn_core.delivery.account import Account
+from pn_core.delivery.goals import ShareGoal
 from pn_core.delivery.ledger import Layout
 from pn_core.delivery.pages import APPEARANCES, EXPOSURE
 from pn_core.delivery.tally import APPEARANCE_SAMPLE
 from pn_core.formats.ranked.bundle import RankedBundle
 from tests.support.job_board import Auctions, Market
 
-_FACTORS = (0.9, 0.7, 0.4, 0.1, 0)
+_FACTORS = (0.99, 0.97, 0.9, 0.7, 0.1, 0)
 """A shaded bid stays at or above the floor, except for 0, which stays out of the segment."""
 
 
@@ -55,14 +56,23 @@ def _utility(
 
 
 def gains(title: str, auctions: int) -> Row:
-    """For the most skewed, a typical and the least skewed of the 30 largest ads."""
+    """Under parity for three of the 30 largest ads, and for one that is promised a fifth more."""
     week, row = Week(Market(*MARKETS[title]), auctions), {}
     with with_parity(title, week) as (_, bundle):
         free, batches = play(week, multiplying(bundle, week, 1)), list(week.joined(4))
     largest = np.argsort(-free.exposure.sum(1))[:30]
     by_gap = largest[np.argsort(-free.gaps[largest])].tolist()
-    for name, ad in {"most skewed": by_gap[0], "typical": by_gap[15], "least": by_gap[-1]}.items():
-        utility = partial(_utility, bundle, week, batches, ad)
+    own = ShareGoal(
+        name="own", where={"bidder": str(by_gap[15])}, at_least=1.2 * free.share_of(by_gap[15])
+    )
+    favoured = bundle.revised(delivery=bundle.delivery.model_copy(update={"goals": (own,)}))
+    for name, version, ad in (
+        ("most skewed", bundle, by_gap[0]),
+        ("typical", bundle, by_gap[15]),
+        ("least skewed", bundle, by_gap[-1]),
+        ("alone in a share goal", favoured, by_gap[15]),
+    ):
+        utility = partial(_utility, version, week, batches, ad)
         honest, lagging = utility(0, 1), int(free.differences[ad].argmin())
         tried = {each: utility(*each) / honest - 1 for each in product((0, 1), _FACTORS)}
         segment, factor = best = max(tried, key=tried.__getitem__)
