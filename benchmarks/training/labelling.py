@@ -4,7 +4,7 @@
 
 Each case starts from a mechanism with no preference. Ten simulated labellers answer in four rounds,
 with a retrain after each. Revenue is judged against the best of both families trained with the rule
-known and, for the compound rules, of a mechanism made by hand.
+known.
 """
 
 import tempfile
@@ -19,23 +19,14 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from benchmarks.training import runs
-from benchmarks.training.hand_made import hand_made_revenue
-from benchmarks.training.hidden_rules import COMPOUND_RULES, OWN_RULES, RULES, Slack, slack_of
+from benchmarks.training.hidden_rules import OWN_RULES, RULES, Slack, slack_of
+from benchmarks.training.peers import both_families, measured
 from pn_client import Client, label_for
 from pn_common.errors import InvalidInputError
-from pn_common.money import MICROS_PER_UNIT
-from pn_core.formats.slots.bundle import SlotsBundle
-from pn_core.formats.slots.outcome import infer
-from pn_trainer.families.learner import Learner, Stage
-from pn_trainer.families.regretnet.learner import RegretNetLearner
-from pn_trainer.families.truthful.learner import TruthfulLearner
 from pn_trainer.simulation.labellers import flip_chance
-from pn_trainer.simulation.verdicts import SAFE_SLACK
-from pn_trainer.specs.slots import SlotsSpec
-from pn_trainer.traffic.market import SimulatedMarket
 from preferencenet.v1.labels_pb2 import Allocation, Question
 
-ROUNDS, LABELLERS, AUCTIONS = 4, 10, 200_000
+ROUNDS, LABELLERS = 4, 10
 
 
 @dataclass(frozen=True)
@@ -48,10 +39,6 @@ class Case:
     careless: bool = False
     """Whether a fifth of the labellers answer at random."""
     random_questions: bool = False
-
-    @property
-    def is_compound(self) -> bool:
-        return self.rule in COMPOUND_RULES
 
     @property
     def setting(self) -> str:
@@ -76,7 +63,7 @@ class Case:
 
 
 def _cases() -> list[Case]:
-    cases = [Case(rule, (3, 3)) for rule in COMPOUND_RULES]
+    cases = []
     for careless in (False, True):
         cases += [Case(rule, careless=careless) for rule in [*RULES, *OWN_RULES]]
         for rule in RULES:
@@ -87,43 +74,6 @@ def _cases() -> list[Case]:
             ]
     cases += [Case(rule, (4, 3)) for rule in [*RULES, *OWN_RULES]]
     return cases + [Case(rule, (4, 3), random_questions=True) for rule in RULES]
-
-
-@dataclass(frozen=True)
-class _Known:
-    slack: Slack
-
-    def margin(self, allocation: Tensor, eligible: Tensor) -> Tensor:
-        return self.slack(allocation, eligible) / SAFE_SLACK
-
-    def score(self, allocation: Tensor, eligible: Tensor) -> Tensor:
-        return self.margin(allocation, eligible).sigmoid()
-
-
-def _with_the_rule_known(case: Case, family: type[Learner]) -> float:
-    torch.set_num_threads(1)
-    torch.manual_seed(0)
-    spec = SlotsSpec.model_validate(case.spec)
-    market = SimulatedMarket(spec, torch.device("cpu"))
-    learner, known = family(spec, market, fair=True), _Known(slack_of(case.rule, spec.auction))
-    for number in range(learner.stages):
-        learner.learn(Stage(number, learner.stages, known), lambda part: None)
-    mechanism, parts = learner.mechanism(), market.sample(AUCTIONS).split(2000)
-    with torch.no_grad():
-        shares, paid = zip(*(mechanism(v.double(), f.double()) for v, f in parts), strict=True)
-    allocations = torch.cat(shares)
-    passed = (known.slack(allocations, torch.ones_like(allocations)) >= 0).double().mean()
-    return float(torch.cat(paid).sum(1).mean()) if passed >= 0.99 else 0.0
-
-
-def _peers(case: Case) -> runs.Row:
-    """The revenue of each mechanism that is told the rule, or 0 if it fails the rule."""
-    slack = slack_of(case.rule, SlotsSpec.model_validate(case.spec).auction)
-    peers = {
-        "truthful": _with_the_rule_known(case, TruthfulLearner),
-        "regretnet": _with_the_rule_known(case, RegretNetLearner),
-    }
-    return peers | ({"by hand": hand_made_revenue(slack, *case.size)} if case.is_compound else {})
 
 
 def _slacks(slack: Slack, allocations: list[Allocation], size: tuple[int, int]) -> Tensor:
@@ -166,26 +116,13 @@ def _answer(client: Client, case: Case, slack: Slack, rng: np.random.Generator, 
         )
 
 
-def _measured(bundle: SlotsBundle, slack: Slack, rng: np.random.Generator) -> list[float]:
-    """Revenue, and PCA by the true rule, of the exported bundle."""
-    size = (bundle.auction.seats, len(bundle.auction.slots))
-    revenues, passes = [], []
-    for _ in range(AUCTIONS // 1000):
-        bids = np.rint(rng.random((1000, *size)) * MICROS_PER_UNIT)
-        outcome = infer(bundle.seated, bids, np.zeros((1000, size[1])))
-        shares = torch.tensor(outcome.allocation)
-        revenues.append(outcome.payments.sum(1).mean() / MICROS_PER_UNIT)
-        passes.append(float((slack(shares, torch.ones_like(shares)) >= 0).double().mean()))
-    return [round(float(np.mean(revenues)), 4), round(100 * float(np.mean(passes)), 2)]
-
-
 def _learn(case: Case) -> runs.Row:
     rng = np.random.default_rng(list(case.name.encode()))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         bundle = runs.train(folder, case.spec)
         slack = slack_of(case.rule, bundle.auction)
-        rounds = [_measured(bundle, slack, rng)]
+        rounds = [measured(bundle, slack, rng)]
         with runs.served(folder) as client:
             for number in range(ROUNDS):
                 for turn in range(number * LABELLERS, (number + 1) * LABELLERS):
@@ -195,7 +132,7 @@ def _learn(case: Case) -> runs.Row:
                 except InvalidInputError as refusal:  # Too few labels so far, or all alike.
                     click.echo(f"{case.name}, round {number + 1}: {refusal}", err=True)
                 runs.wait_for(client, bundle)
-                rounds.append(_measured(bundle, slack, rng))
+                rounds.append(measured(bundle, slack, rng))
     return {"rounds": rounds, "promoted": not bundle.manifest.failures}
 
 
@@ -226,18 +163,14 @@ def _plot(
 @click.option("--plot", type=click.Path(path_type=Path), help="Where to draw the learning curves.")
 def main(jobs: int, only: str, plot: Path | None) -> None:
     cases = [case for case in _cases() if only in case.name]
-    peers = {case.setting: partial(_peers, case) for case in cases}
+    peers = {case.setting: partial(both_families, case.spec, case.rule) for case in cases}
     known = runs.measure("labelling-known", peers, jobs, "")
     results = runs.measure("labelling", {c.name: partial(_learn, c) for c in cases}, jobs, "")
     rows = {}
     for case in cases:
         revenue, pca = results[case.name]["rounds"][-1]
         share = 100 * revenue / max(known[case.setting].values())
-        met = (
-            pca >= 99
-            and share >= (95 if case.is_compound else 90)
-            and results[case.name]["promoted"]
-        )
+        met = pca >= 99 and share >= 90 and results[case.name]["promoted"]
         rows[case.name] = {
             "PCA": pca,
             "revenue": revenue,

@@ -1,0 +1,71 @@
+"""Six preferences that no single statistic of the scorer expresses, from 1,000 answers each.
+
+    python -m benchmarks.training.compound --jobs 2
+
+Simulated labellers answer during one training run. Revenue is judged against the best of three
+mechanisms that are told the rule: one of each family, and one made by hand.
+"""
+
+import tempfile
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+import click
+import numpy as np
+
+from benchmarks.training import runs
+from benchmarks.training.hand_made import hand_made_revenue
+from benchmarks.training.hidden_rules import COMPOUND_RULES
+from benchmarks.training.peers import both_families, measured
+
+SIZE = (3, 3)
+FAMILIES = ("truthful", "regretnet")
+
+
+def _peers(rule: str) -> runs.Row:
+    by_hand = hand_made_revenue(COMPOUND_RULES[rule], *SIZE)
+    return both_families(runs.spec_of(*SIZE), rule) | {"by hand": by_hand}
+
+
+def _learn(rule: str, family: str) -> runs.Row:
+    slack = COMPOUND_RULES[rule]
+    # A spec can name only the paper's rules, so the labellers' answers are replaced.
+    spec = runs.spec_of(*SIZE, family=family, preference={"rule": "tvf", "labels": 1000})
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch(
+            "pn_trainer.simulation.labellers.answers",
+            lambda rules, settings, shares, eligible: slack(shares.double(), eligible) >= 0,
+        ),
+    ):
+        bundle = runs.train(Path(folder), spec)
+    revenue, pca = measured(bundle, slack, np.random.default_rng(0))
+    failures = "; ".join(bundle.manifest.failures)
+    regret = bundle.manifest.audit.regret.mean.value
+    return {"revenue": revenue, "PCA": pca, "regret": regret, "failed gates": failures}
+
+
+@click.command(help=__doc__)
+@runs.jobs_option
+@runs.only_option
+@click.option("--peers/--no-peers", default=True, help="Whether to train the peers too.")
+def main(jobs: int, only: str, peers: bool) -> None:
+    cases = {
+        f"{rule}, {family}": partial(_learn, rule, family)
+        for family in FAMILIES
+        for rule in COMPOUND_RULES
+    }
+    rows = runs.measure("compound", cases, jobs, only)
+    if peers:
+        rules = {name.split(",")[0] for name in rows}
+        known = runs.measure("compound-known", {r: partial(_peers, r) for r in rules}, jobs, "")
+        for name, row in rows.items():
+            own = known[name.split(",")[0]]
+            share = 100 * row["revenue"] / max(own.values())
+            row |= own | {"% of the best": round(share, 1), "met": row["PCA"] >= 99 and share >= 95}
+    runs.print_rows(rows)
+
+
+if __name__ == "__main__":
+    main()
