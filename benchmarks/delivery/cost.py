@@ -20,6 +20,7 @@ from pn_core.formats.ranked.bundle import RankedBundle
 from preferencenet.v1 import auction_pb2 as pb
 from tests.support.delivery import PARITY, make_steered
 from tests.support.ranked import make_ranked
+from tests.support.server import eventually
 
 CANDIDATES, BIDDERS, ROUNDS = 100, 100_000, 5
 
@@ -64,6 +65,27 @@ def _fill(url: str, bundle: RankedBundle) -> None:
     store.close()
 
 
+def _costs(
+    bundles: list[RankedBundle], url: str, traffics: dict[str, Traffic], seconds: float
+) -> tuple[dict[str, float], tuple[float, float]]:
+    """The CPU for a call of each traffic, then half of the last one's capacity and its p99 there."""
+    with serving(bundles, "--delivery", url) as (server, _):
+        standing = pb.GetDeliveryRequest(mechanism=bundles[-1].name)
+        eventually(lambda: server.auctions.GetDelivery(standing).age_seconds < 0.5)
+        ours = server.address, server.process.pid
+        # Taking turns spreads the machine's slow moments over all of them.
+        rounds = [
+            {name: saturate(*ours, each, 64, seconds) for name, each in traffics.items()}
+            for _ in range(ROUNDS)
+        ]
+        *_, last = traffics
+        rate = statistics.median(each[last][1] for each in rounds) / 2
+        with Connection(server.address, traffics[last]) as connection:
+            p99_ms = all_good(connection.at_rate(rate, 10 * seconds)).ms(99)
+    cpu_us = {name: statistics.median(each[name][0] for each in rounds) for name in traffics}
+    return cpu_us, (rate, p99_ms)
+
+
 @click.command(help=__doc__)
 @click.option("--seconds", default=1.5, help="For each figure, in each of five rounds.")
 @click.option(
@@ -72,32 +94,22 @@ def _fill(url: str, bundle: RankedBundle) -> None:
     help="MLServer's own virtual environment, to compare with it. It is created if it is missing.",
 )
 def main(seconds: float, mlserver: Path | None) -> None:
-    plain, large = make_ranked(name="plain"), make_steered(name="large")
-    bundles = [plain, make_steered(PARITY, name="parity"), make_steered(name="both"), large]
-    traffics = {each.name: _traffic(requests_of(CANDIDATES, each.name)) for each in bundles[:3]}
-    traffics["large"] = _from_many_bidders("large")
+    plain = make_ranked(name="plain")
+    bundles = [plain, make_steered(PARITY, name="parity"), make_steered(name="both")]
+    traffics = {each.name: _traffic(requests_of(CANDIDATES, each.name)) for each in bundles}
     with tempfile.TemporaryDirectory() as folder:
-        _fill(url := f"sqlite:///{folder}/delivery.db", large)
-        with serving(bundles, "--delivery", url) as (server, _):
-            ours = server.address, server.process.pid
-            standing = pb.GetDeliveryRequest(mechanism="large")
-            while server.auctions.GetDelivery(standing).goals[0].judged < 0.05 * BIDDERS:
-                time.sleep(1)
-            # Taking turns spreads the machine's slow moments over all of them.
-            rounds = [
-                {name: saturate(*ours, each, 64, seconds) for name, each in traffics.items()}
-                for _ in range(ROUNDS)
-            ]
-            cpu_us = {
-                name: statistics.median(each[name][0] for each in rounds) for name in traffics
-            }
-            rate = statistics.median(each["large"][1] for each in rounds) / 2
-            with Connection(server.address, traffics["large"]) as connection:
-                p99_ms = all_good(connection.at_rate(rate, 20 * seconds)).ms(99)
-            limit_us = None
-            if mlserver:
-                job = peer_job(plain, Workload(plain, requests_of(CANDIDATES, "plain")))
-                limit_us = mlserver_us(mlserver, job, 3 * seconds) / 2
+        url = f"sqlite:///{folder}/delivery.db"
+        cpu_us, (_, usual_p99_ms) = _costs(bundles, url, traffics, seconds)
+        # In a server of its own, so that its work in the background is not charged to the others.
+        _fill(url, large := make_steered(name="large"))
+        large_us, (rate, p99_ms) = _costs(
+            [large], url, {"large": _from_many_bidders("large")}, seconds
+        )
+    cpu_us |= large_us
+    limit_us = None
+    if mlserver:
+        job = peer_job(plain, Workload(plain, requests_of(CANDIDATES, "plain")))
+        limit_us = mlserver_us(mlserver, job, 3 * seconds) / 2
 
     report(f"{CANDIDATES} candidates, unary: no goals", f"{cpu_us['plain']:.0f} µs")
     titles = {"parity": "parity", "both": "parity and a share", "large": f"{BIDDERS:,} bidders too"}
@@ -108,6 +120,7 @@ def main(seconds: float, mlserver: Path | None) -> None:
             report(
                 "    beside half of MLServer's", "", f"{limit_us:.0f} µs", cpu_us[name] <= limit_us
             )
+    report("p99 with 300 bidders, at half of capacity", f"{usual_p99_ms:.1f} ms")
     report(
         f"p99 with {BIDDERS:,} bidders, at {rate:,.0f} calls/s",
         f"{p99_ms:.1f} ms",

@@ -96,7 +96,8 @@ def test_a_store_of_the_first_format_opens_whole(tmp_path):
     shutil.copy(Path(__file__).parent / "fixtures/format-0001.sqlite", tmp_path / "old.db")
     pages = DeliveryStore(f"sqlite:///{tmp_path}/old.db").read("jobs", 1, None).pages
     plan = plan_of(PARITY, SMALL)
-    ledger = Ledger(Layout.of(plan), pages)
+    ledger = Ledger(Layout.of(plan))
+    ledger.add_all(pages)
     bidders, sizes = (ledger.books[goal.scope.key] for goal in plan.goals)
     assert bidders.counts_of(["acme", "bolt"])[:, EXPOSURE].tolist() == [[3, 0, 0], [1.5, 0, 0]]
     assert sizes.counts_of(["in", "out"])[:, EXPOSURE, 0].tolist() == [1.5, 3]

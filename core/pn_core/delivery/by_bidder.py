@@ -69,9 +69,16 @@ class _ByBidder(Steerer):
         return self._distance(nearest_reachable(counts[:, APPEARANCES], audience), audience) > 0
 
     def report(self, limit: int) -> Callable[[], GoalStanding]:
+        if not limit:
+            # The metrics ask often, and only for totals. Counts that move meanwhile do no harm.
+            return partial(self._totals, self.book.counts, self.ledger.audience)
         names = self.book.names.copy()
         counts = self.book.counts[: len(names)].copy()
         return partial(self._standing, names, counts, self.ledger.audience, limit)
+
+    def _totals(self, counts: Floats, audience: Floats) -> GoalStanding:
+        judged = self._has_enough(counts[:, EXPOSURE, :-1], audience)
+        return self._standing([], counts[judged], audience, 0)
 
     def _standing(
         self, names: list[str], counts: Floats, audience: Floats, limit: int

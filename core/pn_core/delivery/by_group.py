@@ -1,6 +1,6 @@
 """Goals on how exposure is divided among groups of ads: a share, or one learned per attribute."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 import numpy as np
@@ -13,7 +13,7 @@ from pn_core.delivery.pages import APPEARANCES, EXPOSURE
 from pn_core.delivery.plan import DeliveryPlan, GoalState, Region
 from pn_core.delivery.standing import GoalStanding, MemberStanding
 from pn_core.delivery.steerer import Score, Steerer
-from pn_core.delivery.tally import INSIDE, OUTSIDE
+from pn_core.delivery.tally import INSIDE, OUTSIDE, Columns, covered
 from pn_core.records import PASS_MARK
 
 
@@ -36,6 +36,10 @@ class GroupShare(Steerer):
         self._set_pushes([INSIDE, OUTSIDE], np.full(2, strength), directions)
         met = self._state(counts) in (GoalState.ON_TRACK, GoalState.TOO_EARLY)
         self.missing = set() if met else {INSIDE}
+
+    def adjustments(self, columns: Columns, segment: int) -> Iterable[int]:
+        pushes = self.pushes[segment]
+        return map([pushes[OUTSIDE], pushes[INSIDE]].__getitem__, covered(self.scope, columns))
 
     def report(self, limit: int) -> Callable[[], GoalStanding]:
         return partial(self._standing, self.book.counts_of([INSIDE, OUTSIDE]).sum(2))

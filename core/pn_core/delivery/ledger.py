@@ -17,6 +17,8 @@ PERIODS = 28
 """The window moves on in so many steps: every six hours, if it is a week long."""
 MAX_MEMBERS = 250_000
 """In one book. Newcomers beyond this are not counted until others have left the window."""
+_MEMBER_BYTES = 300
+"""Its name, and its entries in the dictionaries of rows and pushes."""
 TOTALS = ""
 """The scope whose one member has everybody's exposure, and the requests as its appearances."""
 
@@ -63,6 +65,12 @@ class Book:
     @property
     def is_full(self) -> bool:
         return len(self.rows) >= MAX_MEMBERS
+
+    @property
+    def size_bytes(self) -> int:
+        """Roughly. Unlike the rest, it may be read while another thread adds."""
+        arrays = [self.counts, *list(self._periods.values())]
+        return sum(each.nbytes for each in arrays) + len(self.names) * _MEMBER_BYTES
 
     def add(self, period: float, members: Sequence[str], counts: Floats) -> Ints:
         """Gives the rows that changed."""
@@ -117,14 +125,12 @@ class Book:
 class Ledger:
     """A book for each scope of one mechanism's goals. It is for one thread at a time."""
 
-    def __init__(self, layout: Layout, pages: Iterable[Page] = ()) -> None:
+    def __init__(self, layout: Layout) -> None:
         self.layout, self.segments = layout, layout.segments
         scopes = [TOTALS, *(scope.key for scope in layout.scopes)]
         self.books = {scope: Book(len(self.segments) + 1) for scope in scopes}
         self.unseen = 0.0
         """The exposure that is usually delivered between two updates of this copy."""
-        for page in pages:
-            self.add(page)
 
     @property
     def exposure(self) -> Floats:
@@ -149,6 +155,10 @@ class Ledger:
         # The nudge keeps rounding from moving a period's start into the period before.
         period = self.layout.period_at(page.period + 1e-3)
         return self.books[page.scope].add(period, page.members, counts)
+
+    def add_all(self, pages: Iterable[Page]) -> None:
+        for page in pages:
+            self.add(page)
 
     def expire(self, now: float) -> bool:
         expired = [book.expire(now - self.layout.window_s) for book in self.books.values()]

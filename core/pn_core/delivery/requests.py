@@ -1,7 +1,9 @@
 """What the ledger reads from a ranked auction's request and result."""
 
-import math
 from collections.abc import Collection
+from itertools import compress, repeat
+from math import inf
+from operator import and_, le
 
 from pn_core.delivery.goals import BIDDER
 from pn_core.delivery.tally import Columns
@@ -29,33 +31,36 @@ def winners_of(request: Request, result: Result, keys: Collection[str]) -> Colum
 
 def competitors_of(request: Request, keys: Collection[str]) -> Columns:
     """The same for the candidates that an adjustment could make win."""
-    return _picked(request, keys, list(_competing(request)))
+    columns, competing = columns_of(request), _competing(request)
+    return {key: list(compress(columns.get(key) or repeat(""), competing)) for key in keys}
 
 
 def _picked(request: Request, keys: Collection[str], places: list[int]) -> Columns:
     columns, chosen = columns_of(request), {}
     for key in keys:
         values = columns.get(key)
-        chosen[key] = [values[place] for place in places] if values else [""] * len(places)
+        chosen[key] = list(map(values.__getitem__, places)) if values else [""] * len(places)
     return chosen
 
 
-def _competing(request: Request) -> dict[int, float]:
-    """The bid times quality of each valid candidate, by its place in the request."""
-    given, floor = request.candidates or _NOBODY, request.bid_floor_micros
-    count = len(given.bidder_ids)
-    offers = given.bid_micros, given.qualities or [1] * count, given.floor_micros or [0] * count
-    return {
-        place: bid * quality
-        for place, (bid, quality, own_floor) in enumerate(zip(*offers, strict=True))
-        if quality and 0 < quality < math.inf and floor <= bid >= own_floor
-    }
-
-
-def _place(request: Request, award: Award, competing: dict[int, float]) -> int:
-    """Which of a bidder's several candidates won."""
+def _competing(request: Request) -> list[bool]:
+    """Whether each candidate reaches its floors, with a usable quality above 0."""
     given = request.candidates or _NOBODY
-    own = [place for place in competing if given.bidder_ids[place] == award.bidder_id]
+    valid = map(le, repeat(request.bid_floor_micros), given.bid_micros)
+    if given.floor_micros:
+        valid = map(and_, valid, map(le, given.floor_micros, given.bid_micros))
+    if given.qualities:
+        usable = [0 < (quality or 0) < inf for quality in given.qualities]
+        valid = map(and_, valid, usable)
+    return list(valid)
+
+
+def _place(request: Request, award: Award, competing: list[bool]) -> int:
+    """Which of a bidder's several candidates won: the one with the highest bid times quality."""
+    given = request.candidates or _NOBODY
+    own = compress(enumerate(given.bidder_ids), competing)
+    places = [place for place, bidder_id in own if bidder_id == award.bidder_id]
     if given.ad_ids:
-        own = [place for place in own if given.ad_ids[place] == award.ad_id]
-    return max(own, key=competing.__getitem__)
+        places = [place for place in places if given.ad_ids[place] == award.ad_id]
+    qualities = given.qualities or [1] * len(competing)
+    return max(places, key=lambda place: given.bid_micros[place] * (qualities[place] or 0))

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from itertools import compress
+from itertools import compress, repeat
 
 from pn_common.money import MAX_MICROS
 from pn_core.arrays import Floats, Ints
@@ -11,6 +11,7 @@ from pn_core.delivery.goals import MAX_GOALS, Goal
 from pn_core.delivery.ledger import Ledger
 from pn_core.delivery.plan import DeliveryPlan
 from pn_core.delivery.standing import GoalStanding
+from pn_core.delivery.tally import Columns, members_of
 
 _MOST_MICROS = MAX_MICROS // (2 * MAX_GOALS)
 """The pushes of all the goals together still fit in 64 bits."""
@@ -48,6 +49,10 @@ class Steerer(ABC):
     @abstractmethod
     def report(self, limit: int) -> Callable[[], GoalStanding]:
         """Copies the counts. The function that it gives does the rest, and needs no lock."""
+
+    def adjustments(self, columns: Columns, segment: int) -> Iterable[int]:
+        """For each candidate."""
+        return map(self.pushes[segment].get, members_of(self.scope, columns), repeat(0))
 
     def forget(self, names: list[str]) -> None:
         self.missing.difference_update(names)

@@ -1,7 +1,6 @@
 """Steering one version of a mechanism to all of its goals."""
 
-from collections.abc import Callable
-from itertools import repeat
+from collections.abc import Callable, Iterable
 from operator import add
 
 from pn_core.arrays import Ints
@@ -25,12 +24,12 @@ class Steering:
 
     def adjustments(self, columns: Columns, segment: int) -> list[int]:
         """The micros to add to each candidate's score, or [] for none. No bid enters into it."""
-        total: list[int] = []
+        total: Iterable[int] | None = None
         for steerer in self.steerers:
-            if pushes := steerer.pushes[segment]:
-                own = map(pushes.get, members_of(steerer.scope, columns), repeat(0))
-                total = list(map(add, total, own) if total else own)
-        return total
+            if steerer.pushes[segment]:
+                own = steerer.adjustments(columns, segment)
+                total = own if total is None else map(add, total, own)
+        return list(total or ())
 
     def verdict(self, winners: Columns) -> tuple[bool, float | None]:
         """Whether the goals that cover the winners are met, and their lowest learned score."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, repeat
-from operator import add, and_, mul
+from operator import add, mul
 from typing import Self
 
 import numpy as np
@@ -29,17 +29,19 @@ Columns = Mapping[str, Sequence[str]]
 """Some candidates' values of each attribute, and their bidders under BIDDER."""
 
 
+def covered(scope: Scope, columns: Columns) -> Iterable[bool]:
+    """Whether each candidate is in the scope's `where`, which must not be empty."""
+    passed = [map(is_wanted, _column(columns, key)) for key, is_wanted in scope.tests]
+    return passed[0] if len(passed) == 1 else map(all, zip(*passed, strict=True))
+
+
 def members_of(scope: Scope, columns: Columns) -> Iterable[str]:
     """The name under which a scope counts each candidate, or "" if it does not."""
-    covered: Iterable[bool] | None = None
-    for key, is_wanted in scope.tests:
-        passed = map(is_wanted, _column(columns, key))
-        covered = passed if covered is None else map(and_, covered, passed)
     if scope.per is None:
-        return map(_SIDES.__getitem__, covered or ())
+        return map(_SIDES.__getitem__, covered(scope, columns))
     names = comparable(scope.per, _column(columns, scope.per))
     # A name times False is "". Every auction comes through here, so no step is a Python loop.
-    return names if covered is None else map(mul, names, covered)
+    return map(mul, names, covered(scope, columns)) if scope.where else names
 
 
 def _column(columns: Columns, key: str) -> Iterable[str]:

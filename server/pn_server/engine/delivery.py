@@ -95,6 +95,10 @@ class Delivery(Hooks):
                 tally.add(APPEARANCES, segment, seen, [1.0] * len(seen[BIDDER]))
         return partial(version.replica.count, tally, version.steering)
 
+    def size_bytes(self) -> int:
+        """Roughly the memory that the ledgers take."""
+        return sum(replica.size_bytes for replica in self._replicas.values())
+
     async def start(self, routes: Mapping[str, Route]) -> None:
         """Reads the ledgers before the first auction, unless the store is slow."""
         await self.follow(routes)

@@ -36,6 +36,8 @@ class Replica:
         self.mechanism, self.account = mechanism, Account(layout)
         self.ready = asyncio.Event()
         """Set once it steers by all that the store holds, or has found the store down."""
+        self._newest = self.account.ledger
+        """It differs from the account's while it is being read from the store."""
         self._store, self._threads = store, threads
         self._source, self._sequence = secrets.randbits(63), 0
         self._revision: int | None = None
@@ -53,6 +55,11 @@ class Replica:
     @property
     def age_s(self) -> float:
         return time.monotonic() - self._heard_s
+
+    @property
+    def size_bytes(self) -> int:
+        ledgers = {self.account.ledger, self._newest}
+        return sum(book.size_bytes for ledger in ledgers for book in ledger.books.values())
 
     @property
     def is_stored(self) -> bool:
@@ -179,9 +186,9 @@ class Replica:
         account, run = self.account, self._threads.run
         news = await run(self._store.read, self.mechanism, self._source, self._revision)
         if news.is_whole:
-            ledger = await run(Ledger, account.layout, news.pages)
-            for page in self._outbox:
-                ledger.add(page)
+            self._newest = ledger = Ledger(account.layout)
+            await run(ledger.add_all, news.pages)
+            ledger.add_all(self._outbox)
             ledger.expire(time.time())
             account.replace(ledger)
             self._compaction_due = True  # Workers that live briefly might never get their turn.

@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 
 import psutil
@@ -57,17 +58,21 @@ class ArrivalGuard:
     offers Python no quota. The only sign of many large ones on their way is the process's size.
     """
 
-    def __init__(self, transport: Transport) -> None:
-        self._transport = transport
+    def __init__(self, transport: Transport, ledger_bytes: Callable[[], int]) -> None:
+        self._transport, self._ledger_bytes = transport, ledger_bytes
         self._process = psutil.Process()
-        self._last_bytes = self._process.memory_info().rss
+        self._last_bytes = self._size_bytes()
         self._mark_bytes = self._last_bytes + _GROWTH_BYTES
         self._trimming: asyncio.Future[None] | None = None
+
+    def _size_bytes(self) -> int:
+        """A ledger of many bidders grows by hundreds of megabytes, and is no sign of a flood."""
+        return int(self._process.memory_info().rss) - self._ledger_bytes()
 
     async def watch(self) -> None:
         if len(self._transport.reading) <= _KEPT_READS:
             return
-        size_bytes = self._process.memory_info().rss
+        size_bytes = self._size_bytes()
         # A process that is large and steady, as with many bundles loaded, is left alone.
         growing = size_bytes > max(self._mark_bytes, self._last_bytes + _STEP_BYTES)
         if growing or size_bytes < self._last_bytes:

@@ -131,7 +131,9 @@ class _Worker:
             self._repeat(self._reload, _RELOAD_EVERY_S),
             self._repeat(self._send_report, REPORT_EVERY_S),
             self._repeat(self._judge_goals, _JUDGE_EVERY_S),
-            self._repeat(ArrivalGuard(self._transport).watch, WATCH_EVERY_S),
+            self._repeat(
+                ArrivalGuard(self._transport, self._delivery.size_bytes).watch, WATCH_EVERY_S
+            ),
             self._repeat(self._delete_old_logs, _RETAIN_EVERY_S),
         ]
         await self._stopping.wait()
