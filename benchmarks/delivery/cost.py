@@ -68,7 +68,7 @@ def _fill(url: str, bundle: RankedBundle) -> None:
 def _costs(
     bundles: list[RankedBundle], url: str, traffics: dict[str, Traffic], seconds: float
 ) -> tuple[dict[str, float], tuple[float, float]]:
-    """The CPU for a call of each traffic, then half of the last one's capacity and its p99 there."""
+    """The CPU for a call of each traffic. For the last, half of capacity and the p99 there."""
     with serving(bundles, "--delivery", url) as (server, _):
         standing = pb.GetDeliveryRequest(mechanism=bundles[-1].name)
         eventually(lambda: server.auctions.GetDelivery(standing).age_seconds < 0.5)
