@@ -44,7 +44,7 @@ class PeerJob(NamedTuple):
 
 def measure(bundles: list[SlotsBundle], mlserver_venv: Path, seconds: float) -> None:
     costs_us = {}
-    with serving(bundles) as (server, _):
+    with serving(bundles, "--max-wait-ms", 1000) as (server, _):
         report("empty grpc.aio echo, 64 in flight", f"{_echo_us(bundles[0], seconds):.1f} µs")
         for bundle in bundles:
             name, work = title(bundle), Workload(bundle)

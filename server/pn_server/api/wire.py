@@ -50,7 +50,7 @@ def read_request(message: pb.RunAuctionRequest) -> Request:
     if check is None:
         raise InvalidInputError(f"regret_check {message.regret_check} is not a RegretCheck value")
     bids, sent, candidates = [], message.bids, message.candidates
-    if (size := len(sent) + len(candidates)) > MAX_BIDDERS:
+    if (size := len(sent) + (ranked := len(candidates))) > MAX_BIDDERS:
         raise InvalidInputError(f"{size} bids in one auction; the limit is {MAX_BIDDERS}")
     priced = 0
     for bid in sent[:]:
@@ -77,7 +77,7 @@ def read_request(message: pb.RunAuctionRequest) -> Request:
         message.deliver_slot,
         message.request_id,
         message.dry_run,
-        _read_candidates(candidates[:]) if candidates else None,
+        _read_candidates(candidates[:]) if ranked else None,
         message.bid_floor_micros,
         message.positions,
     )

@@ -1,5 +1,6 @@
 """A bundle of the slots format."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Self
 
@@ -49,23 +50,22 @@ class SlotsBundle(Bundle):
         return self.open if self.open and bidders > self._seats else self.seated
 
     def run(self, requests: Sequence[Request]) -> list[Answer]:
-        answers: dict[int, Answer] = {}
-        by_rows: dict[int, dict[int, Seating]] = {}
+        impossible = BrokenBundleError(f"{self.name} {self.version} gave impossible shares")
+        answers: list[Answer] = [impossible] * len(requests)
+        by_rows: defaultdict[int, dict[int, Seating]] = defaultdict(dict)
         for place, request in enumerate(requests):
             try:
                 seating = self._seater.seat(request)
-                by_rows.setdefault(seating.rows, {})[place] = seating
+                by_rows[seating.rows][place] = seating
             except InvalidInputError as error:
                 answers[place] = error.with_traceback(None)
         for rows, group in by_rows.items():
-            results = run_seated(
-                self.design_for(rows), self.auction, self.version, [*group.values()]
-            )
+            design = self.design_for(rows)
+            results = run_seated(design, self.auction, self.version, [*group.values()])
             for place, result in zip(group, results, strict=True):
-                answers[place] = result or BrokenBundleError(
-                    f"{self.name} {self.version} gave impossible shares"
-                )
-        return [answers[place] for place in range(len(requests))]
+                if result is not None:
+                    answers[place] = result
+        return answers
 
     def cost_us(self, request: Request) -> float:
         bidders, slots = len(request.bids), len(self.auction.slots)
@@ -76,7 +76,9 @@ class SlotsBundle(Bundle):
             request.floor_micros or not design.strategyproof
         ):
             runs += 2 * (min(rows, MOST_SEARCHED) if design.is_open else rows)
-        prices = max(bidders * slots, sum([len(bid.price_micros) for bid in request.bids]))
+        prices = 0
+        for bid in request.bids:
+            prices += sent if (sent := len(bid.price_micros)) > slots else slots
         return _AUCTION_US + prices * _PRICE_US + slots * rows * runs * design.cell_us
 
     def warm_up(self) -> Self:

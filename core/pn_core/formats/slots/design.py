@@ -46,7 +46,10 @@ class ServedDesign:
     ) -> None:
         self.strategyproof = info.strategyproof
         self.is_open = names is OPEN
-        self.lots = [{manifest.auction.slots[slot] for slot in lot} for lot in info.lots]
+        self.lots = np.array(
+            [[slot in lot for slot in range(len(manifest.auction.slots))] for lot in info.lots]
+        )
+        """[lots, slots]: a bidder needs a valid price on every slot of one of these, if any."""
         self.slot_weights: Floats = np.array(manifest.auction.slot_weights)
         self.low_micros: Floats = np.array(manifest.conditions.low_micros, float)
         self.high_micros: Floats = np.array(manifest.conditions.high_micros, float)

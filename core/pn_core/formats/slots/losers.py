@@ -1,42 +1,54 @@
-"""Why each bidder of a slots auction has no award."""
+"""Why each bidder of a slots auction has no award. The first reason that holds is given."""
 
+from itertools import compress
+
+import numpy as np
+
+from pn_core.arrays import Ints
 from pn_core.formats.slots.design import ServedDesign
+from pn_core.formats.slots.outcome import Outcome
 from pn_core.formats.slots.seating import Seating
-from pn_core.records import AuctionWarning, Award, BidderResult, LossReason, WarningCode
+from pn_core.records import AuctionWarning, LossReason, WarningCode
+
+_REASONS = np.array(
+    [
+        None,
+        LossReason.NOT_DRAWN,
+        LossReason.MISSING_PRICE,
+        LossReason.OUTBID,
+        LossReason.UNDER_RESERVE,
+    ]
+)
 
 
-def explain_losses(
-    design: ServedDesign, seating: Seating, results: dict[str, BidderResult], awards: list[Award]
-) -> None:
-    """Give each seated loser its reason, and warn of a slot that a missing price left unsold."""
-    winners = {award.bidder_id for award in awards}
-    if len(winners) == len(results):
-        return
-    delivered = seating.request.deliver_slot
-    sold = {slot for each in results.values() for slot, share in each.allocation.items() if share}
-    unsold: set[str] = set()
-    for entrant, result in zip(seating.seated.values(), results.values(), strict=True):
-        if result.bidder_id in winners:
-            continue
-        wanted, shares = entrant.valid_slots, result.allocation
-        if shares[delivered] if delivered else any(shares.values()):
-            result.loss_reason = LossReason.NOT_DRAWN
-        elif delivered and delivered not in wanted:
-            result.loss_reason = LossReason.MISSING_PRICE
-        elif len(wanted) < len(shares) and design.lots and not _enters_a_lot(design, wanted):
-            result.loss_reason = LossReason.MISSING_PRICE
-            unsold.update(set(wanted) - sold)
-        elif sold.isdisjoint((delivered,) if delivered else wanted):
-            result.loss_reason = LossReason.UNDER_RESERVE
-        else:
-            result.loss_reason = LossReason.OUTBID
-    if unsold:
-        message = (
-            f"{', '.join(sorted(unsold))} went unsold: this mechanism sells slots together, and "
-            "a bidder has no valid price on some of them"
-        )
-        seating.warnings.append(AuctionWarning(WarningCode.UNSOLD_FOR_MISSING_PRICE, message))
+def loss_reasons(
+    design: ServedDesign,
+    slots: tuple[str, ...],
+    seatings: list[Seating],
+    outcome: Outcome,
+    winners: Ints,
+) -> list[list[LossReason | None]]:
+    """For each seat of each auction; None for a winner. `winners` is [auctions, slots].
 
-
-def _enters_a_lot(design: ServedDesign, valid_slots: tuple[str, ...]) -> bool:
-    return any(lot.issubset(valid_slots) for lot in design.lots)
+    An auction in which a missing price leaves a slot unsold also gets a warning.
+    """
+    named = np.array([seating.request.deliver_slot for seating in seatings])[:, None]
+    on_offer = ((named == "") | (named == np.array(slots)))[:, None]
+    shared, wanted = outcome.allocation > 0, outcome.eligible & on_offer
+    sold = shared.any(1, keepdims=True)
+    seats = np.arange(shared.shape[1])[:, None]
+    won, drawable = (winners[:, None] == seats) & on_offer, shared & on_offer
+    shut_out = ~wanted.any(2)
+    if len(design.lots) and not outcome.eligible.all():
+        shut_out |= (~outcome.eligible @ design.lots.T).all(2)
+        unsold = (wanted & ~sold & shut_out[:, :, None]).any(1)
+        for auction in np.flatnonzero(unsold.any(1)).tolist():
+            message = (
+                f"{', '.join(compress(slots, unsold[auction]))} went unsold: this mechanism sells "
+                "slots together, and a bidder has no valid price on some of them"
+            )
+            warning = AuctionWarning(WarningCode.UNSOLD_FOR_MISSING_PRICE, message)
+            seatings[auction].warnings.append(warning)
+    holds = [won.any(2), drawable.any(2), shut_out, (wanted & sold).any(2), np.ones_like(shut_out)]
+    reasons: list[list[LossReason | None]] = _REASONS[np.argmax(holds, 0)].tolist()
+    return reasons

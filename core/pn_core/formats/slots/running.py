@@ -1,12 +1,14 @@
 """Running seated auctions on a design: infer, draw, price and diagnose."""
 
+from typing import cast
+
 import numpy as np
 
 from pn_common.money import MAX_MICROS
 from pn_core.arrays import NO_BID, Floats
 from pn_core.formats.slots.design import ServedDesign
 from pn_core.formats.slots.draw import draw_additive, draw_unit
-from pn_core.formats.slots.losers import explain_losses
+from pn_core.formats.slots.losers import loss_reasons
 from pn_core.formats.slots.outcome import Outcome, infer
 from pn_core.formats.slots.regret import fast_regret, thorough_regret
 from pn_core.formats.slots.seating import Seating
@@ -39,31 +41,23 @@ def run_seated(
         return [run_seated(design, auction, version, [seating])[0] for seating in seatings]
 
     draw = draw_unit if unit else draw_additive
+    drawn = draw(outcome.allocation, [seating.request.seed for seating in seatings])
     scores = design.score(outcome.allocation, outcome.eligible)
     no_shares = dict.fromkeys(slots, 0.0)
     results: list[Result | None] = []
-    for seating, shares, payments, fractions, winners, finding, score in zip(
+    for seating, shares, payments, fractions, winners, reasons, finding, score in zip(
         seatings,
         outcome.allocation.tolist(),
         outcome.payments.round(_DECIMALS).tolist(),
         outcome.fractions.tolist(),
-        draw(outcome.allocation, [seating.request.seed for seating in seatings]),
+        drawn,
+        loss_reasons(design, slots, seatings, outcome, np.array(drawn)),
         _findings(design, seatings, values, floors, outcome),
         [None] * len(seatings) if scores is None else scores.tolist(),
         strict=True,
     ):
         awards = _awards(seating, slots, winners, fractions)
-        seated = _seated_results(seating, slots, no_shares, shares, payments, finding)
-        explain_losses(design, seating, seated, awards)
-        # Without a valid bid or a seat, no bid gains: no award is under its floor.
-        regret, checked = (0.0, True) if finding else (None, False)
-        bidders = [
-            seated.get(bid.bidder_id)
-            or BidderResult(
-                bid.bidder_id, no_shares.copy(), 0.0, regret, checked, None, LossReason.REJECTED
-            )
-            for bid in seating.request.bids
-        ]
+        bidders = _bidders(seating, slots, no_shares, shares, payments, reasons, finding)
         rejected, warnings = seating.rejected_bids, seating.warnings
         results.append(
             Result(version, auction.currency, bidders, awards, rejected, warnings, score)
@@ -108,29 +102,42 @@ def _findings(
     return findings
 
 
-def _seated_results(
+def _bidders(
     seating: Seating,
     slots: tuple[str, ...],
     no_shares: dict[str, float],
     shares: list[list[float]],
     payments: list[float],
+    reasons: list[LossReason | None],
     finding: _Finding | None,
-) -> dict[str, BidderResult]:
-    results = {}
+) -> list[BidderResult]:
+    """One for each bid, in the request's order."""
+    results: list[BidderResult | None] = [None] * len(seating.request.bids)
+    gains, proven, better_bids = finding or ([None] * len(shares), [False] * len(shares), [])
     for seat, entrant in seating.seated.items():
-        bid, own = entrant.bid, shares[seat]
+        own, gain, better = shares[seat], gains[seat], None
         # Most bidders get nothing, and a copy costs a quarter. A keyword would double zip's cost.
         allocation = dict(zip(slots, own)) if any(own) else no_shares.copy()  # noqa: B905
-        result = results[bid.bidder_id] = BidderResult(bid.bidder_id, allocation, payments[seat])
-        if finding:
-            gains, proven, better_bids = finding
-            result.regret_micros, result.regret_proven = gains[seat], proven[seat]
-            if gains[seat] > 0:
-                result.better_bid_micros = better = {}
-                for slot, price in zip(slots, better_bids[seat]):  # noqa: B905
-                    if price >= 0:
-                        better[slot] = price
-    return results
+        if gain:
+            prices = zip(slots, better_bids[seat], strict=True)
+            better = {slot: price for slot, price in prices if price >= 0}
+        results[entrant.place] = BidderResult(
+            entrant.bid.bidder_id,
+            allocation,
+            payments[seat],
+            gain,
+            proven[seat],
+            better,
+            reasons[seat],
+        )
+    if len(seating.seated) < len(results):
+        # Without a valid bid or a seat, no bid gains: no award is under its floor.
+        regret = (0.0, True) if finding else (None, False)
+        for place, bid in enumerate(seating.request.bids):
+            results[place] = results[place] or BidderResult(
+                bid.bidder_id, no_shares.copy(), 0.0, *regret, None, LossReason.REJECTED
+            )
+    return cast("list[BidderResult]", results)
 
 
 def _awards(

@@ -26,6 +26,8 @@ class Entrant(Struct, gc=False):
     """A bidder with at least one valid price."""
 
     bid: Bid
+    place: int
+    """In the request."""
     values: list[float]
     """For each slot: its price, even one under the floor, or NO_BID."""
     valid_slots: tuple[str, ...]
@@ -144,9 +146,9 @@ class Seater:
     def _entrants(
         self, request: Request, floors: list[int], rejected: list[RejectedBid]
     ) -> list[Entrant]:
-        slots, top_floor = self._slots, max(floors)
+        slots, top_floor = self._slots, 0 if floors is self._no_floors else max(floors)
         entrants = []
-        for bid in request.bids:
+        for place, bid in enumerate(request.bids):
             prices, bidder_id = bid.price_micros, bid.bidder_id
             if len(bidder_id) > MAX_ID_LENGTH or len(prices) > MAX_PRICES:
                 raise InvalidInputError(
@@ -159,13 +161,18 @@ class Seater:
             values = [*map(prices.get, slots, self._no_bids)]
             ordered = sorted(values)  # Quicker than min and max.
             if ordered[0] >= top_floor and len(prices) == len(slots):  # Nothing to drop.
-                entrants.append(Entrant(bid, values, slots, ordered[0], ordered[-1]))
-            elif entrant := self._screen(bid, values, floors, rejected):
+                entrants.append(Entrant(bid, place, values, slots, ordered[0], ordered[-1]))
+            elif entrant := self._screen(bid, place, values, floors, rejected):
                 entrants.append(entrant)
         return entrants
 
     def _screen(
-        self, bid: Bid, values: list[float], floors: list[int], rejected: list[RejectedBid]
+        self,
+        bid: Bid,
+        place: int,
+        values: list[float],
+        floors: list[int],
+        rejected: list[RejectedBid],
     ) -> Entrant | None:
         """Drop a bid's bad prices, and mend `values` to match."""
         valid = {}
@@ -185,7 +192,7 @@ class Seater:
             rejected.append(RejectedBid(bid.bidder_id, slot, reason))
         if not valid:
             return None
-        return Entrant(bid, values, tuple(valid), min(valid.values()), max(valid.values()))
+        return Entrant(bid, place, values, tuple(valid), min(valid.values()), max(valid.values()))
 
     def _warnings(
         self, by_seat: list[tuple[int, Entrant]], floors: list[int]
@@ -208,7 +215,7 @@ class Seater:
         if len(by_seat) < self._seats and not trained.empty_seats:
             message = f"{len(by_seat)} of {self._seats} seats are filled; in training all were"
             warnings.append(AuctionWarning(WarningCode.EMPTY_SEATS, message))
-        if max(floors) > trained.max_floor_micros:
+        if floors is not self._no_floors and max(floors) > trained.max_floor_micros:
             message = f"a floor is above the highest in training, {trained.max_floor_micros} micros"
             warnings.append(AuctionWarning(WarningCode.FLOOR_OUT_OF_RANGE, message))
         return warnings
