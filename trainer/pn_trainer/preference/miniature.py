@@ -27,7 +27,9 @@ def shrink(allocation: Tensor, eligible: Tensor, rows: int) -> tuple[Tensor, Ten
     base = (allocation + (1 - eligible)).amin(1, keepdim=True)
     excess = (allocation - base) * eligible
     # Among bidders with no excess, those eligible for more slots come first.
-    priority = excess.sum(2) + _TINY * eligible.sum(2)
+    # Slots count a little differently, as torch and ONNX Runtime break ties in different ways.
+    slots = torch.arange(allocation.shape[2], dtype=allocation.dtype, device=allocation.device)
+    priority = (excess + _TINY * eligible) @ (1 + (slots + 0.5).sqrt() / 100)
     chosen = priority.topk(max(rows - 1, 1), 1).indices.unsqueeze(2)
     chosen = chosen.expand(-1, -1, allocation.shape[2])
     rivals, kept = eligible.sum(1, keepdim=True), eligible.gather(1, chosen)
