@@ -8,7 +8,9 @@ from pn_trainer.traffic.log_reading import MAX_ROWS, read_log
 CASES = Path(__file__).parents[1] / "files/cases"
 
 
-def read(path, slots=("top", "side"), *, in_currency="USD", max_rows=MAX_ROWS, keys=None, **columns):
+def read(
+    path, slots=("top", "side"), *, in_currency="USD", max_rows=MAX_ROWS, keys=None, **columns
+):
     """`keys` has the spec's attributes and context."""
     return read_log(
         path,

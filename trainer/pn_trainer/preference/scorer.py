@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from pn_core.labels.grid import Grid
 from pn_trainer.preference.features import LEAST_SHARE, allocation_statistics
-from pn_trainer.preference.rows import STATISTICS, LearnedStatistics
 from pn_trainer.preference.miniature import Miniature
+from pn_trainer.preference.rows import STATISTICS, LearnedStatistics
 
 MEMBERS = 5
 _WIDTH = 12
