@@ -34,6 +34,7 @@ def test_the_trainers_commands_run(tmp_path, monkeypatch):
     (home / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(home)
     monkeypatch.setenv("PN_SEARCHED", "10")
+    shutil.copytree(STORED.with_name("format-2-ranked") / "models", "models", dirs_exist_ok=True)
     models = Models(home / "models")
     old = models.open("feed")
     new = old.revised(created_at=datetime.now(UTC))

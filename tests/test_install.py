@@ -6,6 +6,7 @@ import subprocess
 import sys
 import sysconfig
 import venv
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -72,12 +73,18 @@ def wheel(repository, tmp_path_factory):
     return next(dist.glob("*.whl"))
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_trains_and_serves(source, wheel, repository, tmp_path):
-    origin = wheel.as_uri() if source == "wheel" else f"git+file://localhost{repository}"
-    programs = install(tmp_path, f"preferencenet[server,trainer] @ {origin}", borrow=True)
-    (tmp_path / "feed.toml").write_text(SPEC)
+def test_an_install_from_git_has_the_files_of_the_wheel(wheel, repository, tmp_path):
+    install(tmp_path, f"preferencenet @ git+file://localhost{repository}", borrow=True)
+    (installed,) = tmp_path.glob("venv/lib/*/site-packages")
+    with zipfile.ZipFile(wheel) as packed:
+        assert [name for name in packed.namelist() if not (installed / name).exists()] == []
+
+
+def test_an_installed_copy_trains_reports_and_serves(wheel, tmp_path):
+    programs = install(tmp_path, f"preferencenet[server,trainer] @ {wheel.as_uri()}", borrow=True)
+    (tmp_path / "feed.toml").write_text(SPEC.replace("0.2", "0.05"))
     run(programs / "pn-trainer", "train", "feed.toml", cwd=tmp_path)
+    run(programs / "pn-trainer", "report", "feed", cwd=tmp_path)
     models, labels_url = Models(tmp_path / "models"), f"sqlite:///{tmp_path}/labels.db"
     with running_server(models.root, labels_url, program=programs / "pn-server") as server:
         auction = "auction", "feed", ROOT / "examples/bids.json", "--json"

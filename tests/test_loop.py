@@ -1,13 +1,17 @@
 """Train, serve, label and retrain, with the real commands and a real server."""
 
 import subprocess
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from pn_client import Client, label_for
+from pn_core.bundles import rollout
+from pn_core.bundles.loading import from_files
 from pn_core.bundles.models import Models
+from tests.support.cache import cached_files
 from tests.support.files import bids_of, read
 from tests.support.labelling import PN_CLIENT
 from tests.support.server import eventually, running_server
@@ -18,10 +22,25 @@ needs_data = pytest.mark.skipif(not DATA.exists(), reason="the public data sets 
 LOPSIDED = {"a": {"women": 990_000, "men": 200_000}, "b": {"women": 100_000, "men": 900_000}}
 
 
+def trained_without_labels():
+    """The files and the name of a version."""
+
+    def train():
+        with tempfile.TemporaryDirectory() as home:
+            Path(home, "spec.toml").write_text(SPEC)
+            pn_trainer(home, "train", "spec.toml")
+            bundle = Models(Path(home, "models")).open("feed")
+        return {**bundle.files, "version": bundle.version.encode()}
+
+    files = cached_files(SPEC, train)
+    return files, files.pop("version").decode()
+
+
 @pytest.fixture
 def server(tmp_path):
-    (tmp_path / "spec.toml").write_text(SPEC)
-    pn_trainer(tmp_path, "train", "spec.toml")
+    models = Models(tmp_path / "models")
+    models.publish(first := from_files(*trained_without_labels()))
+    rollout.promote(models, "feed", first.version)
     with running_server(tmp_path / "models", f"sqlite:///{tmp_path}/labels.db") as server:
         yield server
 
@@ -85,7 +104,7 @@ def test_real_bids_are_billed_between_floor_and_bid(tmp_path):
     log, columns = DATA / "ebay_palm.csv", {"auction": "auctionid", "floor": "openbid"}
     values = f'log = "{log}"\ncolumns = {{ auction = "auctionid", floor = "openbid" }}'
     spec = SPEC.replace("uniform = [0.0, 1.0]", values).replace('"women", "men"', '"item"')
-    (tmp_path / "spec.toml").write_text(spec.replace("bidders = 2", "bidders = 23"))
+    (tmp_path / "spec.toml").write_text(spec.replace("bidders = 2", ""))
     pn_trainer(tmp_path, "train", "spec.toml")
     prices = []
     with (

@@ -11,6 +11,8 @@ import safetensors.numpy
 import torch
 
 from pn_common.errors import BrokenBundleError
+from pn_core.auction_log.files import read_entries
+from pn_core.auction_log.replay import replay
 from pn_core.bundles.bundle import LABELS, WEIGHTS
 from pn_core.bundles.manifest import FORMAT_VERSION
 from pn_core.bundles.models import Models
@@ -53,3 +55,15 @@ def test_a_newer_bundle_format_is_refused(tmp_path):
     models.publish(newer)
     with pytest.raises(BrokenBundleError, match="upgrade PreferenceNet"):
         models.open("feed", newer.version)
+
+
+def test_a_ranked_bundle_with_goals_opens_whole_and_its_log_replays():
+    stored = STORED.with_name("format-2-ranked")
+    models = Models(stored / "models")
+    bundle = models.open("jobs")
+    assert [goal.state for goal in bundle.manifest.audit.delivery.goals] == ["on_track"]
+    assert bundle.version in render(bundle, models)
+    entries = list(read_entries(stored / "auctions"))
+    assert any(any(entry.request.adjustments_micros) for entry in entries)
+    for entry, answer, _ in replay(entries, models, None):
+        assert answer.awards == entry.result.awards

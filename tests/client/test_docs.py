@@ -30,4 +30,7 @@ def test_the_commands_run(site, tmp_path, monkeypatch):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
     commands = re.findall(r"^pn-client (?!survey)(.*)", PAGES, re.MULTILINE)
-    assert "Deleted 8 labels" in [site.run(*shlex.split(command)) for command in commands][-1]
+    assert (
+        "Deleted 8 labels"
+        in [site.run(*shlex.split(command, comments=True)) for command in commands][-1]
+    )

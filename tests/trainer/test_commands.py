@@ -76,7 +76,7 @@ def test_a_run_killed_in_training_and_in_export_ends_as_an_unbroken_one(tmp_path
         (["retrain", "feed"], 'no mechanism "feed"'),
         (["rollback", "../feed"], "not a mechanism or version name"),
         (["train", "absent.toml"], "does not exist"),
-        (["train", "log.toml"], "bids.csv: No such file or directory. Check"),
+        (["train", "log.toml"], "there is no bid log at"),
         (["shadow", "feed", "newest"], 'no mechanism "feed"'),
     ],
 )

@@ -34,7 +34,7 @@ def running(command, folder):
 
 
 def test_a_sweep_on_a_cluster_survives_a_worker_and_equals_a_local_one(tmp_path):
-    (tmp_path / "spec.toml").write_text(SPEC.replace("0.2", "0.05"))
+    (tmp_path / "spec.toml").write_text(SPEC.replace("0.2", "0.05").replace("= 2", '= ["a", "b"]'))
     port = str(free_port())
     address = f"tcp://127.0.0.1:{port}"
     with ExitStack() as stack:

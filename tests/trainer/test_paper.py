@@ -29,7 +29,7 @@ def test_the_classifier_learns_balanced_labels_and_then_its_own_verdicts(rule):
     shares, fair = (evidence.state()[name] for name in ("allocations", "fair"))
     everybody = torch.ones_like(shares)
     assert (len(fair), fair.sum()) == (4000, 2000)
-    assert (evidence.rules.approval(shares, everybody) == fair).all()
+    assert (evidence.rules.approval(shares.double(), everybody.double()) == fair).all()
     assert ((evidence.preference.score(shares, everybody) >= 0.5) == fair).float().mean() > 0.9
 
     earlier = SelfLabelling(evidence.spec)

@@ -131,6 +131,7 @@ class Helper:
         return outcome
 
     def _exchange(self, thread: int, order: tuple[int, str, tuple[object, ...]]) -> object:
+        process = None
         try:
             with self._starting:
                 is_first_step = order[1] == "use" and not self._is_closed
@@ -142,4 +143,9 @@ class Helper:
             process.pipes[thread].send(order)
             return process.pipes[thread].recv()
         except (EOFError, OSError):
+            # Its pipes close before it counts as dead, and the caller's retry needs a new one.
+            with self._starting:
+                if process and process is self._process:
+                    process.process.kill()
+                    self._process = None
             return UnavailableError("the process that runs long auctions has died; retry")

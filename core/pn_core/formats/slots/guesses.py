@@ -5,6 +5,9 @@ import numpy as np
 from pn_core.arrays import Floats
 from pn_core.formats.slots.deviations import Deviations
 
+_STEPS = 2**14
+"""In the trained range."""
+
 
 def likely_misreports(deviations: Deviations, values: Floats, floors: Floats) -> Floats:
     """[bidders, guesses, slots]: the design's own guesses if it ships any, else floor bids."""
@@ -12,7 +15,11 @@ def likely_misreports(deviations: Deviations, values: Floats, floors: Floats) ->
     if adversary is None:
         return _at_the_floors(deviations)
     (guesses,) = adversary(bids=values.astype(np.float32), floors=floors.astype(np.float32))
-    return guesses[deviations.auctions, deviations.seats].astype(np.float64)
+    guesses = guesses[deviations.auctions, deviations.seats].astype(np.float64)
+    # The last bits of float32 depend on the batch, so guesses are raised to a coarser step.
+    step = deviations.high / _STEPS
+    raised = deviations.floors + np.ceil((guesses - deviations.floors) / step) * step
+    return np.where(guesses >= 0, raised, guesses)
 
 
 def _at_the_floors(deviations: Deviations) -> Floats:
