@@ -16,9 +16,10 @@ _Message = TypeVar("_Message", bound=Message)
 _Field = descriptor_pb2.FieldDescriptorProto
 
 
-def _view(name: str, fields: list[_Field]) -> Any:
+def message_type(name: str, fields: list[_Field], **nested: list[_Field]) -> Any:
     """A message type that reads these fields of another one, and passes over the rest."""
-    message = descriptor_pb2.DescriptorProto(name=name, field=fields)
+    inner = [descriptor_pb2.DescriptorProto(name=key, field=own) for key, own in nested.items()]
+    message = descriptor_pb2.DescriptorProto(name=name, field=fields, nested_type=inner)
     file = descriptor_pb2.FileDescriptorProto(name=name, message_type=[message])
     return message_factory.GetMessages([file], descriptor_pool.DescriptorPool())[name]
 
@@ -29,10 +30,10 @@ def _field(name: str, kind: Any) -> _Field:
 
 
 # Both batch messages have one field, number 1. On the wire, a message in it is just bytes.
-_Batch = _view(
+_Batch = message_type(
     "Batch", [_Field(name="items", number=1, type=_Field.TYPE_BYTES, label=_Field.LABEL_REPEATED)]
 )
-_Outline = _view(
+_Outline = message_type(
     "Outline",
     [
         _field("request_id", _Field.TYPE_BYTES),

@@ -5,8 +5,6 @@ slicing a repeated field beats iterating over it.
 """
 
 import os
-from collections.abc import Sequence
-from itertools import islice
 
 from pn_common.errors import InvalidInputError, PreferenceNetError
 from pn_core.records import (
@@ -19,7 +17,6 @@ from pn_core.records import (
     AuctionWarning,
     Award,
     Bid,
-    Candidates,
     LossReason,
     PriceCause,
     RegretCheck,
@@ -29,6 +26,7 @@ from pn_core.records import (
     Result,
     WarningCode,
 )
+from pn_server.api.candidates import read_candidates
 from pn_server.errors import status_of
 from preferencenet.v1 import auction_pb2 as pb
 
@@ -77,7 +75,7 @@ def read_request(message: pb.RunAuctionRequest) -> Request:
         message.deliver_slot,
         message.request_id,
         message.dry_run,
-        _read_candidates(candidates[:]) if ranked else None,
+        read_candidates(message) if ranked else None,
         message.bid_floor_micros,
         message.positions,
     )
@@ -88,34 +86,6 @@ def read_request(message: pb.RunAuctionRequest) -> Request:
         request.context = {key: context[key] for key in context}
         request.segment, request.explain = message.segment, message.explain
     return request
-
-
-def _read_candidates(given: Sequence[pb.Candidate]) -> Candidates:
-    """Every attribute is kept, used or not, so that a later version can learn it from the log."""
-    maps = [each.attributes for each in given]
-    attributes: dict[str, list[str]] = {}
-    keys = set(islice(next(filter(None, maps), ()), MAX_ATTRIBUTES + 1))
-    while keys:
-        if len(attributes) + len(keys) > MAX_ATTRIBUTES or max(map(len, keys)) > MAX_ID_LENGTH:
-            raise InvalidInputError(
-                f"the candidates have more than {MAX_ATTRIBUTES} different attribute keys, or one "
-                f"of over {MAX_ID_LENGTH} characters"
-            )
-        for key in sorted(keys):
-            attributes[key] = [each[key] for each in maps]
-        keys = set()
-        # Reading a key adds it to a map that lacks it, so only other keys make a map longer.
-        if sum(map(len, maps)) > len(maps) * len(attributes):
-            keys = {key for each in maps for key in each} - attributes.keys()
-    ad_ids, floors = [each.ad_id for each in given], [each.floor_micros for each in given]
-    return Candidates(
-        [each.bidder_id for each in given],
-        [each.bid_micros for each in given],
-        [each.quality or (0.0 if each.HasField("quality") else 1.0) for each in given],
-        attributes,
-        ad_ids if any(ad_ids) else [],
-        floors if any(floors) else [],
-    )
 
 
 def write_result(response: pb.RunAuctionResponse, request: Request, result: Result) -> None:
