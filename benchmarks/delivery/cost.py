@@ -12,7 +12,7 @@ from benchmarks.serving.bench import SERVICE, Workload, all_good, report, satura
 from benchmarks.serving.cost import mlserver_us
 from benchmarks.serving.load import Connection, Traffic
 from benchmarks.serving.ranked_cost import peer_job, requests_of
-from pn_core.delivery.ledger import PERIODS, Layout
+from pn_core.delivery.ledger import PERIODS, LedgerShape
 from pn_core.delivery.pages import APPEARANCES, EXPOSURE
 from pn_core.delivery.store import DeliveryStore, Write
 from pn_core.delivery.tally import Tally
@@ -48,7 +48,11 @@ def _from_many_bidders(name: str) -> Traffic:
 
 def _fill(url: str, bundle: RankedBundle) -> None:
     """Every bidder is in every period of the window. A tenth of them have enough to be judged."""
-    store, layout, rng = DeliveryStore(url), Layout.of(bundle.delivery), np.random.default_rng(0)
+    store, layout, rng = (
+        DeliveryStore(url),
+        LedgerShape.of(bundle.delivery),
+        np.random.default_rng(0),
+    )
     columns = {
         "bidder": [f"bidder-{number}" for number in range(BIDDERS)],
         "size": rng.choice(["small", "large"], BIDDERS, p=[0.25, 0.75]).tolist(),

@@ -16,7 +16,7 @@ from benchmarks.delivery.traffic import Week
 from benchmarks.training.runs import Row
 from pn_core.delivery.account import Account
 from pn_core.delivery.goals import ShareGoal
-from pn_core.delivery.ledger import Layout
+from pn_core.delivery.ledger import LedgerShape
 from pn_core.delivery.pages import APPEARANCES, EXPOSURE
 from pn_core.delivery.tally import APPEARANCE_SAMPLE
 from pn_core.formats.ranked.bundle import RankedBundle
@@ -30,7 +30,7 @@ def _utility(
     bundle: RankedBundle, week: Week, batches: list[Auctions], ad: int, segment: int, factor: float
 ) -> float:
     """The worth of an ad's awards at its true values, less what it pays."""
-    account, total = Account(Layout.of(bundle.delivery)), 0.0
+    account, total = Account(LedgerShape.of(bundle.delivery)), 0.0
     steering = account.attach("", bundle.delivery, None)
     ads = {"bidder": [str(number) for number in range(len(week.market.appeal))]}
     for true in batches:

@@ -8,7 +8,7 @@ from pn_core.delivery import ledger as ledger_module
 from pn_core.delivery.account import Account
 from pn_core.delivery.control import CAP
 from pn_core.delivery.goals import DeliverySettings, Goal, check_goals
-from pn_core.delivery.ledger import Layout
+from pn_core.delivery.ledger import LedgerShape
 from pn_core.delivery.pages import APPEARANCES, EXPOSURE, merged, packed, unpacked
 from pn_core.delivery.plan import GoalState, Region
 from pn_core.delivery.requests import competitors_of, winners_of
@@ -23,7 +23,7 @@ class Board:
     """An account with one version, fed by hand."""
 
     def __init__(self, plan, score=None):
-        self.account = Account(Layout.of(plan))
+        self.account = Account(LedgerShape.of(plan))
         self.steering = self.account.attach("v", plan, score)
         self.segments = len(plan.segments)
 

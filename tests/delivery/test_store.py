@@ -12,7 +12,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from pn_common.errors import InvalidInputError
-from pn_core.delivery.ledger import Layout, Ledger
+from pn_core.delivery.ledger import Ledger, LedgerShape
 from pn_core.delivery.pages import EXPOSURE, Page
 from pn_core.delivery.schema import metadata
 from pn_core.delivery.store import DELIVERY_STORE, SETTLED_S, DeliveryStore, Write
@@ -96,7 +96,7 @@ def test_a_store_of_the_first_format_opens_whole(tmp_path):
     shutil.copy(Path(__file__).parent / "fixtures/format-0001.sqlite", tmp_path / "old.db")
     pages = DeliveryStore(f"sqlite:///{tmp_path}/old.db").read("jobs", 1, None).pages
     plan = plan_of(PARITY, SMALL)
-    ledger = Ledger(Layout.of(plan))
+    ledger = Ledger(LedgerShape.of(plan))
     ledger.add_all(pages)
     bidders, sizes = (ledger.books[goal.scope.key] for goal in plan.goals)
     assert bidders.counts_of(["acme", "bolt"])[:, EXPOSURE].tolist() == [[3, 0, 0], [1.5, 0, 0]]

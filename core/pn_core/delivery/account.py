@@ -5,7 +5,7 @@ from itertools import compress, repeat
 
 import numpy as np
 
-from pn_core.delivery.ledger import TOTALS, Layout, Ledger
+from pn_core.delivery.ledger import TOTALS, Ledger, LedgerShape
 from pn_core.delivery.pages import APPEARANCES, EXPOSURE, PUSHES, Page
 from pn_core.delivery.plan import DeliveryPlan
 from pn_core.delivery.steerer import Score
@@ -21,7 +21,7 @@ _SWEEP_ROWS = 400
 class Account:
     """It is for one thread, and no step takes much over a millisecond. The audit runs it too."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: LedgerShape) -> None:
         self.layout = layout
         self.ledger = Ledger(layout)
         self.tally = Tally(layout)

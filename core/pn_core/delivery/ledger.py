@@ -24,7 +24,7 @@ TOTALS = ""
 
 
 @dataclass(frozen=True)
-class Layout:
+class LedgerShape:
     """What a ledger counts. A worker keeps one copy for the versions that agree on this."""
 
     window_s: float
@@ -125,7 +125,7 @@ class Book:
 class Ledger:
     """A book for each scope of one mechanism's goals. It is for one thread at a time."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: LedgerShape) -> None:
         self.layout, self.segments = layout, layout.segments
         scopes = [TOTALS, *(scope.key for scope in layout.scopes)]
         self.books = {scope: Book(len(self.segments) + 1) for scope in scopes}

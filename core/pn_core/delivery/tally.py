@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from pn_core.delivery.goals import BIDDER, Scope, comparable
-from pn_core.delivery.ledger import TOTALS, Layout
+from pn_core.delivery.ledger import TOTALS, LedgerShape
 from pn_core.delivery.pages import (
     APPEARANCES,
     EXPOSURE,
@@ -51,7 +51,7 @@ def _column(columns: Columns, key: str) -> Iterable[str]:
 class Tally:
     """What has happened since the ledger was last brought up to date."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: LedgerShape) -> None:
         self._segments, self._scopes, self._keys = layout.segments, layout.scopes, layout.keys
         self._width = len(layout.segments) + 1
         self.requests: list[int]

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pn_common.errors import InvalidInputError, PreferenceNetError
 from pn_core.database import fingerprint
 from pn_core.delivery.goals import BIDDER, Goal
-from pn_core.delivery.ledger import Layout
+from pn_core.delivery.ledger import LedgerShape
 from pn_core.delivery.pages import EXPOSURE
 from pn_core.delivery.plan import DeliveryPlan, GoalState
 from pn_core.delivery.standing import GoalStanding
@@ -104,7 +104,9 @@ class DeliveryService:
         )
 
 
-def _tallied(impressions: Sequence[pb.Impressions], plan: DeliveryPlan, layout: Layout) -> Tally:
+def _tallied(
+    impressions: Sequence[pb.Impressions], plan: DeliveryPlan, layout: LedgerShape
+) -> Tally:
     tally = Tally(layout)
     for number, shown in enumerate(impressions):
         count = shown.count if shown.HasField("count") else 1

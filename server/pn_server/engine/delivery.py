@@ -9,7 +9,7 @@ from random import random
 
 from pn_core.bundles.bundle import Bundle
 from pn_core.delivery.goals import BIDDER
-from pn_core.delivery.ledger import Layout
+from pn_core.delivery.ledger import LedgerShape
 from pn_core.delivery.pages import APPEARANCES, EXPOSURE
 from pn_core.delivery.plan import DeliveryPlan
 from pn_core.delivery.requests import columns_of, competitors_of, winners_of
@@ -44,14 +44,14 @@ class Delivery(Hooks):
         self.store = DeliveryStore(url)
         self.threads = Threads("use the delivery store")
         self._versions: dict[tuple[str, str], Steered] = {}
-        self._replicas: dict[tuple[str, Layout], Replica] = {}
+        self._replicas: dict[tuple[str, LedgerShape], Replica] = {}
 
     def steered(self, bundle: Bundle) -> Steered | None:
         if (plan := bundle.delivery) is None:
             return None
         version = self._versions.get((bundle.name, bundle.version))
         if version is None:
-            key = bundle.name, Layout.of(plan)
+            key = bundle.name, LedgerShape.of(plan)
             if key not in self._replicas:
                 self._replicas[key] = Replica(*key, self.store, self.threads)
             version = Steered(bundle, plan, self._replicas[key])

@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from pn_common.errors import PreferenceNetError
 from pn_core.delivery.account import FOLD_AUCTIONS, Account
-from pn_core.delivery.ledger import Layout, Ledger
+from pn_core.delivery.ledger import Ledger, LedgerShape
 from pn_core.delivery.pages import Page, merged
 from pn_core.delivery.steering import Steering
 from pn_core.delivery.store import DeliveryStore, Write
@@ -32,7 +32,7 @@ _LOOSE_PAGES = 500
 
 
 class Replica:
-    def __init__(self, mechanism: str, layout: Layout, store: DeliveryStore, threads: Threads):
+    def __init__(self, mechanism: str, layout: LedgerShape, store: DeliveryStore, threads: Threads):
         self.mechanism, self.account = mechanism, Account(layout)
         self.ready = asyncio.Event()
         """Set once it steers by all that the store holds, or has found the store down."""

@@ -9,7 +9,7 @@ import numpy as np
 from pn_core.arrays import Floats, Ints
 from pn_core.delivery.account import FOLD_AUCTIONS, Account
 from pn_core.delivery.goals import BIDDER
-from pn_core.delivery.ledger import Layout
+from pn_core.delivery.ledger import LedgerShape
 from pn_core.delivery.pages import APPEARANCES, EXPOSURE
 from pn_core.delivery.plan import DeliveryPlan
 from pn_core.delivery.standing import GoalStanding
@@ -64,7 +64,7 @@ class Window:
     """As many auctions as one window has, drawn from some traffic."""
 
     def __init__(
-        self, bundle: RankedBundle, traffic: RankedTraffic, layout: Layout, seed: int
+        self, bundle: RankedBundle, traffic: RankedTraffic, layout: LedgerShape, seed: int
     ) -> None:
         self._bundle, self._layout = bundle, layout
         rng = np.random.default_rng(seed)

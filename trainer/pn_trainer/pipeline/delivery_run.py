@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pn_core.delivery.goals import LearnedGoal
-from pn_core.delivery.ledger import Layout
+from pn_core.delivery.ledger import LedgerShape
 from pn_core.delivery.plan import DeliveryAudit, DeliveryPlan, GoalState, Tuning
 from pn_core.formats.ranked.bundle import RankedBundle
 from pn_trainer.evaluation.delivery_audit import audit_delivery, missed_goal, untestable
@@ -42,7 +42,7 @@ def add_goals(
         weights=spec.auction.positions,
         tuning=Tuning(unit_micros=0, gain=0, width=1),
     )
-    window = Window(draft, traffic, Layout.of(plan), spec.seed)
+    window = Window(draft, traffic, LedgerShape.of(plan), spec.seed)
     free, failures = window.run(plan, None, steered=False), []
     for goal, steerer in zip(spec.goals, free.steering.steerers, strict=True):
         if isinstance(goal, LearnedGoal):
@@ -87,4 +87,6 @@ def add_goals(
 def audit_goals(bundle: RankedBundle, traffic: RankedTraffic, seed: int) -> DeliveryAudit | None:
     if (plan := bundle.delivery) is None:
         return None
-    return audit_delivery(Window(bundle, traffic, Layout.of(plan), seed), plan, bundle.score_tables)
+    return audit_delivery(
+        Window(bundle, traffic, LedgerShape.of(plan), seed), plan, bundle.score_tables
+    )
