@@ -32,7 +32,7 @@ _Merged = message_type(
         Field(
             name=each.name,
             number=each.number,
-            type=Field.TYPE_BYTES if each.message_type else each.type,
+            type=Field.TYPE_BYTES if each.message_type else Field.Type.ValueType(each.type),
             label=Field.LABEL_REPEATED,
         )
         for each in pb.Candidate.DESCRIPTOR.fields

@@ -64,7 +64,7 @@ def audit_ranked(
     ranking = rank(field, scoring, len(weights))
     winners = price(field, ranking, scoring, weights, truthful=truthful)
     ours, baselines = awards_of(field, winners), baselines_on(traffic)
-    regrets = np.zeros(len(ours.rows))
+    regrets: Floats = np.zeros(len(ours.rows))
     if not truthful:
         regrets = OtherBids(field, ranking, scoring).next_price_regrets(winners, weights).gains
     fallen = {fall: traffic.with_bids_times(1 - fall / 100) for fall in _FALLS}

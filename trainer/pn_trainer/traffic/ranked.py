@@ -38,7 +38,7 @@ class RankedTraffic:
 
     @cached_property
     def starts(self) -> Ints:
-        return self.counts.cumsum() - self.counts
+        return np.asarray(self.counts.cumsum() - self.counts)
 
     @cached_property
     def auction_of_row(self) -> Ints:

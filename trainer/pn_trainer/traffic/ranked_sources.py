@@ -109,7 +109,8 @@ def _simulated(spec: RankedSpec, rng: np.random.Generator) -> RankedTraffic:
     if given.lognormal:
         bids = rng.lognormal(given.lognormal.mu, given.lognormal.sigma, rows)
     else:
-        bids = rng.uniform(*map(float, given.ranges[0]), rows)
+        low, high = map(float, given.ranges[0])
+        bids = rng.uniform(low, high, rows)
     lowest, highest = map(float, given.floors or (0, 0))
     floors = rng.uniform(lowest, highest, len(counts)).repeat(counts)
     # An auction's bidders are a run of the list that starts anywhere, so none comes twice.

@@ -1,6 +1,6 @@
 """From requests to a field of candidates: what is refused, rejected or served as the pool."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from itertools import chain, repeat
 from typing import Any, NamedTuple
 
@@ -72,8 +72,9 @@ class Screener:
                     f"the id {max(ids, key=len)[:80]!r} is over the limit of {MAX_ID_LENGTH} "
                     "characters"
                 )
-        columns = given.qualities, given.ad_ids, given.floor_micros, request.adjustments_micros
-        lengths = {*map(len, columns), *map(len, given.attributes.values())} - {0}
+        columns: list[Sized] = [given.qualities, given.ad_ids, given.floor_micros]
+        columns += [request.adjustments_micros, *given.attributes.values()]
+        lengths = set(map(len, columns)) - {0}
         if lengths | {len(given.bid_micros)} != {len(given.bidder_ids)}:
             raise InvalidInputError("the candidates' columns differ in length")
 
@@ -198,9 +199,9 @@ def _reject_by_id(candidates: Candidates, rejected: dict[int, RejectionReason]) 
         # Everything about a candidate is in here, so the order of the request decides nothing.
         bid = candidates.bid_micros[place]
         quality = (candidates.qualities[place] or 0) if candidates.qualities else 1
-        others = candidates.ad_ids, candidates.floor_micros
-        attributes = (candidates.attributes[key] for key in sorted(candidates.attributes))
-        return bid * quality, bid, *(each[place] for each in (*others, *attributes) if each)
+        others: list[Sequence[object]] = [candidates.ad_ids, candidates.floor_micros]
+        others += [candidates.attributes[key] for key in sorted(candidates.attributes)]
+        return bid * quality, bid, *(each[place] for each in others if each)
 
     by_bidder: dict[str, list[int]] = {}
     for place, bidder_id in enumerate(candidates.bidder_ids):

@@ -1,5 +1,6 @@
 """Running seated auctions on a design: infer, draw, price and diagnose."""
 
+from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
@@ -21,7 +22,7 @@ _TOP_BID = np.nextafter(float(MAX_MICROS), 0)
 """The largest float that is an int64."""
 _SEARCHES = {RegretCheck.FAST: fast_regret, RegretCheck.THOROUGH: thorough_regret}
 
-_Finding = tuple[list[float], list[bool], list[list[int]]]
+_Finding = tuple[Sequence[float | None], list[bool], list[list[int]]]
 """One auction's regret, for each seat: the gain, whether it is proven, and the better bid."""
 
 
@@ -132,10 +133,10 @@ def _bidders(
         )
     if len(seating.seated) < len(results):
         # Without a valid bid or a seat, no bid gains: no award is under its floor.
-        regret = (0.0, True) if finding else (None, False)
+        regret, checked = (0.0, True) if finding else (None, False)
         for place, bid in enumerate(seating.request.bids):
             results[place] = results[place] or BidderResult(
-                bid.bidder_id, no_shares.copy(), 0.0, *regret, None, LossReason.REJECTED
+                bid.bidder_id, no_shares.copy(), 0.0, regret, checked, None, LossReason.REJECTED
             )
     return cast("list[BidderResult]", results)
 

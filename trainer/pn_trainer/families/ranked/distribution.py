@@ -54,7 +54,8 @@ def fit_distribution(
     """
     offsets, relative = _levels(bids.log(), codes, sizes, novelty)
     classes = _class_counts(sizes)
-    curve_offsets, stride = [], 1
+    curve_offsets: list[Tensor] = []
+    stride = 1
     for own, size, count in reversed([*zip(codes, sizes, classes, strict=True)]):
         curve_offsets.insert(0, _classes_by_spread(relative, own, size, count) * stride)
         stride *= count
@@ -140,7 +141,7 @@ def _fit_mixtures(
         under = (weights * torch.special.ndtr((edges - means) / deviations)).sum(1)
         chances = under.diff(prepend=0 * under[:, :1], append=1 + 0 * under[:, :1])
         surprise = -(counts * (chances.clamp(min=0) + 1e-9).log()).sum()
-        total = (surprise + (effects**2).sum() / 2 + (common**2).sum() / 2) / counts.sum()
+        total: Tensor = (surprise + (effects**2).sum() / 2 + (common**2).sum() / 2) / counts.sum()
         torch.autograd.backward(total)
         return total.detach()
 
