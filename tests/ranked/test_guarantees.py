@@ -1,5 +1,6 @@
 """The guarantees of ranked auctions, for trained and random parameters and any bids."""
 
+import gc
 import math
 import random
 from fractions import Fraction
@@ -290,3 +291,12 @@ def test_an_ambiguous_request_is_refused_and_its_neighbours_run(changes, cause):
     assert isinstance(refusal, InvalidInputError)
     assert cause in str(refusal)
     assert first.awards == last.awards != []
+
+
+@PRICINGS
+def test_a_batch_leaves_nothing_for_the_garbage_collector(pricing):
+    bundle, request = bundle_of("trained", pricing), request_of([("a", 10**7), ("b", 10**7)])
+    bundle.run([request])
+    gc.collect()
+    bundle.run([request] * 3)
+    assert gc.collect() == 0

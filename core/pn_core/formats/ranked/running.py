@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -28,6 +29,10 @@ from pn_core.records import (
 from pn_core.seeds import seat_rank
 
 
+def _tie_key(requests: Sequence[Request], screened: Screened, auction: int, row: int) -> bytes:
+    return seat_rank(requests[auction].seed, screened.ids(auction, row)[0])
+
+
 class Batch:
     """Auctions that are ranked and priced together."""
 
@@ -43,6 +48,8 @@ class Batch:
         self._names = list(manifest.auction.positions)
         self._weights = np.array(manifest.auction.weights)
         self._truthful = manifest.auction.pricing == "truthful"
+        # Not a method: that would make a cycle, which keeps the batch until a long collection.
+        self._tie_key = partial(_tie_key, requests, screened)
         self._ranking = rank(self._field, scoring, len(self._names), self._tie_key)
         self._winners = price(
             self._field, self._ranking, scoring, self._weights, truthful=self._truthful
@@ -63,18 +70,10 @@ class Batch:
             self._add_losers(results, explained)
         return results
 
-    def _tie_key(self, auction: int, row: int) -> bytes:
-        return seat_rank(self._requests[auction].seed, self._ids(auction, row)[0])
-
-    def _ids(self, auction: int, row: int) -> tuple[str, str]:
-        """A candidate's bidder and ad."""
-        own, place = self._screened.candidates[auction], row - self._screened.starts[auction]
-        return own.bidder_ids[place], own.ad_ids[place] if own.ad_ids else ""
-
     def _rejected(self, auction: int) -> list[RejectedBid]:
         rejected = []
         for place, reason in self._screened.rejected[auction].items():
-            bidder_id, ad_id = self._ids(auction, self._screened.starts[auction] + place)
+            bidder_id, ad_id = self._screened.ids(auction, self._screened.starts[auction] + place)
             rejected.append(RejectedBid(bidder_id, "", reason, ad_id))
         rejected.sort()
         return rejected
@@ -95,7 +94,7 @@ class Batch:
             strict=True,
         ):
             result, name, regret = results[auction], self._names[place], regrets[auction]
-            bidder_id, ad_id = self._ids(auction, row)
+            bidder_id, ad_id = self._screened.ids(auction, row)
             entry = BidderResult(bidder_id, {name: 1.0}, payment, regret, regret is not None)
             entry.ad_id = ad_id
             entries.append(entry)
@@ -145,7 +144,7 @@ class Batch:
             if threshold <= floor and (floor or rival == NOBODY):
                 cause = PriceCause.FLOOR
             elif rival != NOBODY and (threshold > winners.reserves[winner] or not threshold):
-                cause, rival_id = PriceCause.RIVAL, self._ids(auction, rival)[0]
+                cause, rival_id = PriceCause.RIVAL, self._screened.ids(auction, rival)[0]
             parts.append(PricePart(self._names[place], amount, shown, share, cause, rival_id))
         return parts
 
@@ -167,7 +166,7 @@ class Batch:
                 if row in places:
                     listed.append(result.bidders[places[row]])
                     continue
-                bidder_id, ad_id = self._ids(auction, row)
+                bidder_id, ad_id = self._screened.ids(auction, row)
                 entry = BidderResult(bidder_id, {}, 0.0, 0.0 if checked else None, ad_id=ad_id)
                 rejection = screened.rejected[auction].get(row - start)
                 if rejection not in (None, RejectionReason.UNDER_FLOOR):

@@ -39,6 +39,11 @@ class Screened(NamedTuple):
     """For each auction, by the candidate's place in its request."""
     warnings: list[list[AuctionWarning]]
 
+    def ids(self, auction: int, row: int) -> tuple[str, str]:
+        """A candidate's bidder and ad."""
+        own, place = self.candidates[auction], row - self.starts[auction]
+        return own.bidder_ids[place], own.ad_ids[place] if own.ad_ids else ""
+
 
 class Screener:
     """Screens requests for one bundle. Validity is decided on integers, never on floats."""
