@@ -1,6 +1,6 @@
 """Learning from few, noisy answers, through NextQuestions, SubmitLabels and retrain alone.
 
-    python -m benchmarks.training.labelling --jobs 2 --plot docs/images/learning.png
+    python -m benchmarks.training.labelling --jobs 2 --plot learning.png
 
 Each case starts from a mechanism with no preference. Ten simulated labellers answer in four rounds,
 with a retrain after each. Revenue is judged against the best of both families trained with the rule
