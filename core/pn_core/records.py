@@ -18,6 +18,8 @@ MAX_LISTED = 4096
 MAX_ID_LENGTH = 256
 MAX_ATTRIBUTES = 32
 """Distinct keys among the attributes of one auction's candidates, and keys in its context."""
+BIDDER = "bidder"
+"""Named like an attribute, it stands for the bidder's id."""
 PASS_MARK = 0.5
 """The lowest preference score that passes."""
 

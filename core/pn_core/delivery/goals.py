@@ -9,11 +9,9 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from pn_core.records import MAX_ID_LENGTH
+from pn_core.records import BIDDER, MAX_ID_LENGTH
 from pn_core.settings import AnyCase, Id, Section, Share, distinct, lowered, require
 
-BIDDER = "bidder"
-"""Stands for the bidder's id wherever a goal names an attribute."""
 MAX_GOALS = 16
 _MAX_REMEMBERED = 10_000
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}

@@ -9,9 +9,10 @@ from typing import Self
 import numpy as np
 
 from pn_core.arrays import Floats, Ints
-from pn_core.delivery.goals import BIDDER, Scope, SegmentColumns
+from pn_core.delivery.goals import Scope, SegmentColumns
 from pn_core.delivery.pages import APPEARANCES, EXPOSURE, KINDS, Page, grown
 from pn_core.delivery.plan import DeliveryPlan
+from pn_core.records import BIDDER
 
 PERIODS = 28
 """The window moves on in so many steps: every six hours, if it is a week long."""

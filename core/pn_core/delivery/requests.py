@@ -5,9 +5,8 @@ from itertools import compress, repeat
 from math import inf
 from operator import and_, le
 
-from pn_core.delivery.goals import BIDDER
 from pn_core.delivery.tally import Columns
-from pn_core.records import Award, Candidates, Request, Result
+from pn_core.records import BIDDER, Award, Candidates, Request, Result
 
 _NOBODY = Candidates([], [])
 

@@ -6,12 +6,13 @@ from operator import add
 from pn_core.arrays import Ints
 from pn_core.delivery.by_bidder import LearnedByBidder, Parity
 from pn_core.delivery.by_group import GroupShare, LearnedByGroup
-from pn_core.delivery.goals import BIDDER, Goal, ParityGoal, ShareGoal
+from pn_core.delivery.goals import Goal, ParityGoal, ShareGoal
 from pn_core.delivery.ledger import Ledger
 from pn_core.delivery.plan import DeliveryPlan, GoalState
 from pn_core.delivery.standing import GoalStanding
 from pn_core.delivery.steerer import Score, Steerer
 from pn_core.delivery.tally import Columns, members_of
+from pn_core.records import BIDDER
 
 
 class Steering:

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from pn_core.delivery.goals import BIDDER, Scope, comparable
+from pn_core.delivery.goals import Scope, comparable
 from pn_core.delivery.ledger import TOTALS, LedgerShape
 from pn_core.delivery.pages import (
     APPEARANCES,
@@ -18,6 +18,7 @@ from pn_core.delivery.pages import (
     numbered,
     numbering,
 )
+from pn_core.records import BIDDER
 
 APPEARANCE_SAMPLE = 0.1
 """The share of auctions whose candidates are counted. All of them would cost too much."""

@@ -7,14 +7,14 @@ from dataclasses import replace
 
 from pn_common.errors import InvalidInputError, PreferenceNetError
 from pn_core.database import fingerprint
-from pn_core.delivery.goals import BIDDER, Goal
+from pn_core.delivery.goals import Goal
 from pn_core.delivery.ledger import LedgerShape
 from pn_core.delivery.pages import EXPOSURE
 from pn_core.delivery.plan import DeliveryPlan, GoalState
 from pn_core.delivery.standing import GoalStanding
 from pn_core.delivery.store import Write
 from pn_core.delivery.tally import Tally
-from pn_core.records import MAX_ID_LENGTH
+from pn_core.records import BIDDER, MAX_ID_LENGTH
 from pn_server.api.transport import Call
 from pn_server.engine.delivery import Delivery, Steered, in_service
 from pn_server.engine.registry import Registry

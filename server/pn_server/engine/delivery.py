@@ -8,14 +8,13 @@ from functools import partial
 from random import random
 
 from pn_core.bundles.bundle import Bundle
-from pn_core.delivery.goals import BIDDER
 from pn_core.delivery.ledger import LedgerShape
 from pn_core.delivery.pages import APPEARANCES, EXPOSURE
 from pn_core.delivery.plan import DeliveryPlan
 from pn_core.delivery.requests import columns_of, competitors_of, winners_of
 from pn_core.delivery.store import DeliveryStore
 from pn_core.delivery.tally import APPEARANCE_SAMPLE, Tally
-from pn_core.records import Request, Result
+from pn_core.records import BIDDER, Request, Result
 from pn_server.engine.delivery_replica import Replica
 from pn_server.engine.hooks import Hooks
 from pn_server.engine.registry import Route

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pn_common.money import MICROS_PER_UNIT
-from pn_core.delivery.goals import BIDDER, Goal, ParityGoal, SegmentColumns, comparable
+from pn_core.delivery.goals import Goal, ParityGoal, SegmentColumns, comparable
 from pn_core.delivery.plan import (
     BidderDelivery,
     DeliveryAudit,
@@ -13,6 +13,7 @@ from pn_core.delivery.plan import (
 )
 from pn_core.delivery.standing import GoalStanding
 from pn_core.delivery.steerer import Score
+from pn_core.records import BIDDER
 from pn_trainer.evaluation.delivery_window import Delivered, Window
 from pn_trainer.traffic.ranked import RankedTraffic
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from pn_core.arrays import Floats, Ints
 from pn_core.delivery.account import FOLD_AUCTIONS, Account
-from pn_core.delivery.goals import BIDDER
 from pn_core.delivery.ledger import LedgerShape
 from pn_core.delivery.pages import APPEARANCES, EXPOSURE
 from pn_core.delivery.plan import DeliveryPlan
@@ -19,6 +18,7 @@ from pn_core.delivery.tally import APPEARANCE_SAMPLE, Columns
 from pn_core.formats.ranked.bundle import RankedBundle
 from pn_core.formats.ranked.pricing import price
 from pn_core.formats.ranked.ranking import Field, rank
+from pn_core.records import BIDDER
 from pn_trainer.traffic.ranked import RankedTraffic
 
 _USUAL_AUCTIONS = 60_000

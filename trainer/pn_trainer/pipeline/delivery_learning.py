@@ -14,12 +14,13 @@ from pn_core.bundles.bundle import LABELS, POOL, SCORER
 from pn_core.bundles.manifest import PreferenceInfo
 from pn_core.bundles.runtime import simplified
 from pn_core.delivery.by_group import share_table
-from pn_core.delivery.goals import BIDDER, LearnedGoal, comparable
+from pn_core.delivery.goals import LearnedGoal, comparable
 from pn_core.delivery.grid import DeliveryGrid
 from pn_core.delivery.ledger import Ledger
 from pn_core.delivery.pages import EXPOSURE
 from pn_core.delivery.plan import Region
 from pn_core.formats.slots.settings import SlotsAuction
+from pn_core.records import BIDDER
 from pn_trainer.export import Computation, to_onnx
 from pn_trainer.pipeline.workshop import Workshop
 from pn_trainer.preference.delivery_region import passing_region

@@ -1,6 +1,5 @@
 """The part of a ranked auction's training that adds its goals: learn, tune and audit."""
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -33,8 +32,7 @@ def add_goals(
 ) -> WithGoals:
     if not spec.goals:
         return WithGoals(draft, None, [])
-    bars = workshop.bars
-    advance = partial(bars.advance, bars.add_task("Steering delivery", total=len(_SETTINGS) + 2))
+    advance = workshop.bar("Steering delivery", len(_SETTINGS) + 2)
     plan = DeliveryPlan(
         settings=spec.delivery,
         goals=spec.goals,

@@ -3,7 +3,6 @@
 import secrets
 from collections.abc import Callable
 from datetime import UTC, datetime
-from functools import partial
 
 import numpy as np
 import safetensors.torch
@@ -28,15 +27,15 @@ _SAMPLE_ROWS = 50_000
 
 def train_ranked(spec: RankedSpec, workshop: Workshop) -> RankedBundle:
     torch.set_num_threads(1)
-    auction, bars = spec.auction, workshop.bars
+    auction = spec.auction
     training, held_out, notes = open_traffic(spec)
-    advance = partial(bars.advance, bars.add_task("Training", total=1))
+    advance = workshop.bar("Training", 1)
     vocabularies = learn_vocabularies(training, auction)
     search = ReserveSearch(training, np.array(auction.weights))
     learner = RankedLearner(spec, training, vocabularies, search, workshop.device)
     method, rule = learner.learn(advance)
 
-    advance = partial(bars.advance, bars.add_task("Exporting and auditing", total=1))
+    advance = workshop.bar("Exporting and auditing", 1)
     manifest = RankedManifest(
         name=spec.name,
         created_at=datetime.now(UTC),

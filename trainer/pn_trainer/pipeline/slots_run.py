@@ -1,13 +1,11 @@
 """One training run of a slots auction: learn in stages, repair, audit once, and store."""
 
-from functools import partial
-
 from pn_core.formats.slots.bundle import SlotsBundle
 from pn_trainer.evaluation.audit import AuditPlan, audit_bundle, searched_auctions
 from pn_trainer.pipeline.assembly import draft_bundle, finished_bundle
 from pn_trainer.pipeline.compute import keep_freed_memory
 from pn_trainer.pipeline.repairs import repair
-from pn_trainer.pipeline.stages import Advance, Stages
+from pn_trainer.pipeline.stages import Stages
 from pn_trainer.pipeline.workshop import Workshop
 from pn_trainer.specs.slots import SlotsSpec
 
@@ -27,21 +25,21 @@ def train_slots(spec: SlotsSpec, workshop: Workshop, *, in_range: bool = False) 
         workshop.say(f"Resuming from the checkpoint after stage {len(run.history)}.")
 
     stages = run.seated.stages
-    advance = _bar(workshop, "Training", stages, done=min(len(run.history), stages))
+    advance = workshop.bar("Training", stages, done=min(len(run.history), stages))
     while len(run.history) < stages:
         run.train_seated(advance)
     if run.open is not None:
-        advance = _bar(workshop, "Training for more bidders", run.open.stages)
+        advance = workshop.bar("Training for more bidders", run.open.stages)
         while run.open_stages < run.open.stages:
             run.train_open(advance)
 
-    advance = _bar(workshop, "Exporting and checking", 1)
+    advance = workshop.bar("Exporting and checking", 1)
     draft = draft_bundle(run)
     while repair(run, draft, lambda part: advance(0.2 * part)):
         draft = draft_bundle(run)
     advance(1)
 
-    advance = _bar(workshop, "Auditing", 1)
+    advance = workshop.bar("Auditing", 1)
     run.seed("audit")
     plan = AuditPlan(searched_auctions(draft, spot_check=True), in_range=in_range)
     bundle = finished_bundle(run, draft, audit_bundle(draft, run.market, plan, advance))
@@ -49,9 +47,3 @@ def train_slots(spec: SlotsSpec, workshop: Workshop, *, in_range: bool = False) 
     workshop.models.publish(bundle)
     run.discard_checkpoints()
     return bundle
-
-
-def _bar(workshop: Workshop, title: str, total: float, done: int = 0) -> Advance:
-    return partial(
-        workshop.bars.advance, workshop.bars.add_task(title, total=total, completed=done)
-    )

@@ -15,6 +15,8 @@ from pn_trainer.traffic.log_table import BidLog
 
 __all__ = ["MAX_ROWS", "log_files", "read_log"]
 
+MIN_AUCTIONS = 20
+"""The fewest that training and its audit can do with."""
 MAX_ROWS = 10_500_000
 """A longer log is sampled by auction, down to between half of this and all of it."""
 

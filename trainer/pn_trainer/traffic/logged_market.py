@@ -11,7 +11,7 @@ from pn_common.errors import InvalidInputError
 from pn_core.arrays import NO_BID, Ints
 from pn_core.formats.slots.manifest import Conditions
 from pn_trainer.specs.slots import SlotsSpec
-from pn_trainer.traffic.log_reading import MAX_ROWS, read_log
+from pn_trainer.traffic.log_reading import MAX_ROWS, MIN_AUCTIONS, read_log
 from pn_trainer.traffic.log_table import BidLog
 from pn_trainer.traffic.market import (
     TOP_QUANTILE,
@@ -24,7 +24,6 @@ from pn_trainer.traffic.market import (
 from pn_trainer.traffic.outliers import cap_outliers
 from pn_trainer.traffic.ragged import RaggedAuctions
 
-MIN_AUCTIONS = 20
 _AUDIT_SHARE, _TUNING_SHARE = 0.2, 0.15
 _MOST_PRICES = 2**25
 """In memory, where each bidder of an auction has a place for every slot."""

@@ -11,8 +11,8 @@ import numpy as np
 from pn_core.arrays import Bools, Floats, Ints
 from pn_core.formats.ranked.manifest import POOL, Vocabulary
 from pn_core.formats.ranked.ranking import Field
-from pn_core.formats.ranked.settings import BIDDER, RankedAuction
-from pn_core.records import Candidates, RegretCheck, Request
+from pn_core.formats.ranked.settings import RankedAuction
+from pn_core.records import BIDDER, Candidates, RegretCheck, Request
 from pn_trainer.traffic.log_table import Coded
 
 

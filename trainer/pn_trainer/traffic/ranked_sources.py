@@ -8,14 +8,14 @@ from pn_common.errors import InvalidInputError
 from pn_common.money import MICROS_PER_UNIT
 from pn_core.arrays import Bools
 from pn_core.formats.ranked.pricing import whole_micros
-from pn_core.formats.ranked.settings import BIDDER, RankedAuction
+from pn_core.formats.ranked.settings import RankedAuction
+from pn_core.records import BIDDER
 from pn_trainer.specs.ranked import RankedSpec
-from pn_trainer.traffic.log_reading import read_log
+from pn_trainer.traffic.log_reading import MIN_AUCTIONS, read_log
 from pn_trainer.traffic.log_table import BidLog, Coded
 from pn_trainer.traffic.outliers import cap_outliers
 from pn_trainer.traffic.ranked import RankedTraffic
 
-MIN_AUCTIONS = 20
 _AUDITED_SHARE = 0.2
 _MOST_ROWS = 2**21
 """For training, and again for the audit. More would not change the result."""

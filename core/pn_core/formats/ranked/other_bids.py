@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pn_common.money import MAX_MICROS
-from pn_core.arrays import Bools, Floats, Ints
-from pn_core.formats.ranked.pricing import LARGEST_BID, Winners, least_bids, whole_micros
+from pn_core.arrays import LARGEST_BID, Bools, Floats, Ints
+from pn_core.formats.ranked.pricing import Winners, least_bids, whole_micros
 from pn_core.formats.ranked.ranking import NOBODY, Field, Ranking, TieKey
 from pn_core.formats.ranked.scoring import Scoring
 

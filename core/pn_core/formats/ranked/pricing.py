@@ -9,13 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pn_common.money import MAX_MICROS
-from pn_core.arrays import Floats, Ints
+from pn_core.arrays import LARGEST_BID, Floats, Ints
 from pn_core.formats.ranked.ranking import NOBODY, Field, Ranking
 from pn_core.formats.ranked.scoring import Scoring
-
-LARGEST_BID = float(np.nextafter(float(MAX_MICROS), 0))
-"""The largest float that is an int64."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,8 +13,8 @@ from pn_core.bundles.bundle import check_request
 from pn_core.delivery.goals import SegmentColumns
 from pn_core.formats.ranked.manifest import POOL, RankedManifest
 from pn_core.formats.ranked.ranking import Field
-from pn_core.formats.ranked.settings import BIDDER
 from pn_core.records import (
+    BIDDER,
     MAX_ATTRIBUTES,
     MAX_ID_LENGTH,
     AuctionWarning,

@@ -5,13 +5,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from pn_core.records import MAX_ATTRIBUTES
+from pn_core.records import BIDDER, MAX_ATTRIBUTES
 from pn_core.settings import AnyCase, Currency, Id, Section, distinct, require
 
 MAX_POSITIONS = 32
 MAX_SEGMENTS = 32
-BIDDER = "bidder"
-"""Named among the attributes, it stands for the bidder's id."""
 
 Keys = Annotated[tuple[Id, ...], Field(max_length=MAX_ATTRIBUTES)]
 Weight = Annotated[float, Field(gt=0, le=1000)]

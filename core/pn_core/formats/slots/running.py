@@ -5,8 +5,7 @@ from typing import cast
 
 import numpy as np
 
-from pn_common.money import MAX_MICROS
-from pn_core.arrays import NO_BID, Floats
+from pn_core.arrays import LARGEST_BID, NO_BID, Floats
 from pn_core.formats.slots.design import ServedDesign
 from pn_core.formats.slots.draw import draw_additive, draw_unit
 from pn_core.formats.slots.losers import loss_reasons
@@ -18,8 +17,6 @@ from pn_core.records import Award, BidderResult, LossReason, RegretCheck, Result
 
 _DECIMALS = 3
 """Of a micro, in reported means, so that the last bits cannot tell a batch from a lone auction."""
-_TOP_BID = np.nextafter(float(MAX_MICROS), 0)
-"""The largest float that is an int64."""
 _SEARCHES = {RegretCheck.FAST: fast_regret, RegretCheck.THOROUGH: thorough_regret}
 
 _Finding = tuple[Sequence[float | None], list[bool], list[list[int]]]
@@ -96,7 +93,7 @@ def _findings(
         # Where nobody gains, as under a truthful mechanism, no better bid is read.
         bids: list[list[list[int]]] = [[]] * len(rows)
         if gains.any():
-            bids = np.minimum(regret.bids, _TOP_BID).astype(np.int64).tolist()
+            bids = np.minimum(regret.bids, LARGEST_BID).astype(np.int64).tolist()
         found = zip(gains.tolist(), regret.proven.tolist(), bids, strict=True)
         for row, finding in zip(rows, found, strict=True):
             findings[row] = finding

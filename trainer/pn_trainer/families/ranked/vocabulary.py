@@ -4,7 +4,8 @@ import numpy as np
 
 from pn_core.arrays import Bools, Ints
 from pn_core.formats.ranked.manifest import POOL, Vocabulary, fold_value
-from pn_core.formats.ranked.settings import BIDDER, RankedAuction
+from pn_core.formats.ranked.settings import RankedAuction
+from pn_core.records import BIDDER
 from pn_trainer.traffic.ranked import RankedTraffic
 
 FEWEST_BIDDERS = 10
