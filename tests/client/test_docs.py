@@ -29,7 +29,8 @@ def test_the_python_examples_run(site):
 def test_the_commands_run(site, tmp_path, monkeypatch):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
-    commands = re.findall(r"^pn-client (?!survey)(.*)", PAGES, re.MULTILINE)
+    pages = PAGES[PAGES.index("# The Python client") :]  # test_readme.py runs the README's.
+    commands = re.findall(r"^pn-client (?!survey)(.*)", pages, re.MULTILINE)
     assert (
         "Deleted 8 labels"
         in [site.run(*shlex.split(command, comments=True)) for command in commands][-1]

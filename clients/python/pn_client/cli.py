@@ -54,8 +54,8 @@ def _connected(work: Callable[..., None]) -> Callable[..., None]:
                 work(client, **rest)
         except CallError as error:
             remedy = {
-                grpc.StatusCode.UNAVAILABLE: "Check that pn-server and its label store are "
-                "running, and that --server and --tls are right.",
+                grpc.StatusCode.UNAVAILABLE: "Check that pn-server and its database are running, "
+                "and that --server and --tls are right.",
                 grpc.StatusCode.UNAUTHENTICATED: "Pass --token, or set PN_TOKEN.",
                 grpc.StatusCode.DEADLINE_EXCEEDED: "Raise --timeout to wait longer.",
             }.get(error.code, "")
@@ -117,10 +117,11 @@ def _connected(work: Callable[..., None]) -> Callable[..., None]:
 @option("--explain", is_flag=True, help="Ranked: show every candidate, and each price's parts.")
 @option("--dry-run", is_flag=True, help="Do not count or log the auctions.")
 @option("--mechanism-version", metavar="VERSION", help="Pin a version.")
+@option("--spec", type=_FILE, help="Read a table's columns as this spec reads its bid log.")
 @column_options("bid=cpm", money=True)
 @_JSON
 @_connected
-def auction(client: Any, names: tuple[str, ...], **options: Any) -> None:
+def auction(client: Any, names: tuple[str, ...], spec: Path | None, **options: Any) -> None:
     """Run the bids in a CSV, JSON or JSON lines file.
 
     Prices are in units of the currency. NAME may be left out where the file names the mechanism,
@@ -138,13 +139,17 @@ def auction(client: Any, names: tuple[str, ...], **options: Any) -> None:
     JSON:  {"candidates": [{"bidder_id": "acme", "bid": 1.2, "quality": 0.03}], "floor": 0.1}
 
     \b
-    Example:
+    Examples:
+      pn-client auction jobs export.csv --spec jobs.toml --explain
       pn-client auction feed examples/bids.csv --floor women=0.1 --seed 7
     """
     from pn_client.commands.auctions import run_file
+    from pn_client.files.spec_columns import with_spec_columns
 
     if len(names) > 2:
         raise click.UsageError("give one FILE, after the mechanism's NAME")
+    if spec:
+        options["choices"] = with_spec_columns(options["choices"], spec)
     run_file(client, names[0] if len(names) == 2 else "", names[-1], **options)
 
 

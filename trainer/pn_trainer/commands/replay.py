@@ -36,7 +36,8 @@ def replay(
 
     LOG is the folder given to pn-server --auction-log, or one of its files. Each auction runs on
     the version that served it, and the command fails unless every one has the same winners, and
-    prices within a micro. With --version it reports the differences instead.
+    prices within a micro. With --version it reports the differences instead. Its revenue counts a
+    price for a click by the chance of that click.
 
     \b
     Examples:
@@ -122,13 +123,15 @@ def _summary(comparison: Comparison) -> Iterable[str]:
     if comparison.not_run:
         yield f"{comparison.not_run:,} could not be run:"
         yield from (f"  {cause}" for cause in comparison.not_run_causes)
-    yield f"Logged:   {_totals(comparison.logged)}"
-    yield f"Replayed: {_totals(comparison.replayed)}"
+    # A replay has no ledger, so it cannot say whether delivery goals were met.
+    scored = bool(comparison.logged.scored and comparison.replayed.scored)
+    yield f"Logged:   {_totals(comparison.logged, scored)}"
+    yield f"Replayed: {_totals(comparison.replayed, scored)}"
 
 
-def _totals(totals: Totals) -> str:
+def _totals(totals: Totals, scored: bool) -> str:
     parts = [f"{totals.awards:,} awards"]
-    parts += [f"{in_units(micros)} {code}" for code, micros in totals.revenue_micros.items()]
-    if totals.scored:
+    parts += [f"revenue {in_units(each)} {code}" for code, each in totals.revenue_micros.items()]
+    if scored:
         parts.append(f"preference met in {totals.preference_met / totals.scored:.1%}")
     return "; ".join(parts)

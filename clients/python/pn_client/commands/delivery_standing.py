@@ -39,12 +39,12 @@ def standing_lines(delivery: pb.GetDeliveryResponse, mechanism: pb.Mechanism) ->
     yield ""
     segments = list(mechanism.ranked.segments)
     rows = [
-        [segment, f"{delivery.audience.get(segment, 0):.1%}", f"{exposure:,.0f}", share]
+        [segment, f"{delivery.audience.get(segment, 0):.1%}", f"{exposure:,.1f}", share]
         for segment, share in zip(segments, _shares(delivery.exposure, segments), strict=True)
         for exposure in [delivery.exposure.get(segment, 0)]
     ]
     if unknown := delivery.exposure.get(""):
-        rows.append(["(unknown)", "", f"{unknown:,.0f}", ""])
+        rows.append(["(unknown)", "", f"{unknown:,.1f}", ""])
     if rows:
         header = ["Segment", "Share of audience", "Exposure", "Share of exposure"]
         yield from table(header, *rows, words=1)
@@ -69,7 +69,7 @@ def _goal(goal: pb.GoalStanding, segments: list[str], row_name: str) -> Iterator
         [
             row.bidder_id,
             enum_words(pb.GoalState, row.state),
-            f"{sum(row.exposure.values()):,.0f}",
+            f"{sum(row.exposure.values()):,.1f}",
             *_shares(row.exposure, segments),
             f"{100 * row.gap:.1f}",
             *[f"{row.score:.2f}" if row.HasField("score") else ""] * scored,
