@@ -2,8 +2,8 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
-from decimal import Decimal
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import Any
 
 import click
@@ -27,14 +27,15 @@ def styled(text: str, colour: str | None = None, *, bold: bool | None = None) ->
 
 def money(micros: float) -> str:
     """Exact to the micro, with at least two decimals."""
-    units, fraction = f"{Decimal(round(micros)) / MICROS_PER_UNIT:.6f}".split(".")
-    return f"{units}.{fraction.rstrip('0').ljust(2, '0')}"
+    units, fraction = divmod(abs(whole := round(micros)), MICROS_PER_UNIT)
+    return f"{'-' * (whole < 0)}{units}.{f'{fraction:06}'.rstrip('0'):0<2}"
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+@cache
 def enum_words(enum: Any, value: int) -> str:
     """A protobuf enum's value in words, such as "under floor". A newer server may add values."""
     if value not in enum.values():
@@ -48,14 +49,22 @@ def table(*rows: Sequence[str], words: int) -> list[str]:
 
     Rich takes a millisecond for each table, and a file can hold many thousands of auctions.
     """
-    columns = []
-    for index, column in enumerate(zip(*rows, strict=True)):
-        cells = [*map(printable, column)]
-        width = max(map(cell_len, cells))
-        align = str.ljust if index < words else str.rjust
-        columns.append([align(cell, width + len(cell) - cell_len(cell)) for cell in cells])
+    columns = [
+        _aligned(column, str.ljust if index < words else str.rjust)
+        for index, column in enumerate(zip(*rows, strict=True))
+    ]
     header, *lines = map("   ".join, zip(*columns, strict=True))
     return [click.style(header, bold=True), "-" * cell_len(header), *map(str.rstrip, lines), ""]
+
+
+def _aligned(cells: Sequence[str], align: Callable[[str, int], str]) -> list[str]:
+    if (text := "".join(cells)).isascii() and text.isprintable():  # Each character is one wide.
+        width = max(map(len, cells))
+        return [align(cell, width) for cell in cells]
+    cells = [*map(printable, cells)]
+    widths = [*map(cell_len, cells)]
+    width = max(widths)
+    return [align(cell, width + len(cell) - own) for cell, own in zip(cells, widths, strict=True)]
 
 
 def echo(lines: Iterable[str]) -> None:
