@@ -35,7 +35,8 @@ def cli() -> None:
 
     \b
     Example:
-      pn-trainer train examples/feed.toml
+      pn-trainer inspect examples/bid-log.csv --spec jobs.toml
+      pn-trainer train jobs.toml
     """
 
 

@@ -7,7 +7,7 @@ from typing import Any, Concatenate, ParamSpec, Self
 import grpc
 
 from pn_client import _calls
-from pn_client._calls import Call, Value
+from pn_client._calls import PreparedCall, Value
 from pn_client._connection import Connection
 from pn_client._streams import AuctionStream
 from preferencenet.v1.auction_pb2 import RunAuctionRequest, RunAuctionResponse
@@ -17,7 +17,7 @@ _P = ParamSpec("_P")
 
 
 def _coroutine(
-    prepare: Callable[Concatenate[Connection, _P], Call[Value]],
+    prepare: Callable[Concatenate[Connection, _P], PreparedCall[Value]],
 ) -> Callable[Concatenate[Connection, _P], Coroutine[Any, Any, Value]]:
     @functools.wraps(prepare, assigned=("__name__", "__doc__"))
     async def method(client: Connection, /, *args: _P.args, **kwargs: _P.kwargs) -> Value:

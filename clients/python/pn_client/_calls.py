@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar, Unpack
 
 from pn_client import _requests, _streams
 from pn_client._connection import Connection
-from pn_client._requests import AuctionOptions, Bids, Impressions, Kind
+from pn_client._requests import AuctionOptions, Impressions, Kind, SlotPrices
 from preferencenet.v1 import auction_pb2, labels_pb2
 from preferencenet.v1.auction_pb2 import RunAuctionRequest, RunAuctionResponse
 from preferencenet.v1.labels_pb2 import Allocation, Label, Question
@@ -21,7 +21,7 @@ Value = TypeVar("Value")
 
 
 @dataclass(slots=True)
-class Call(Generic[Value]):
+class PreparedCall(Generic[Value]):
     """A call with one reply, ready to be made."""
 
     rpc: Callable[..., Any]
@@ -36,11 +36,11 @@ class Call(Generic[Value]):
 def run_auction(
     client: Connection,
     mechanism: str,
-    bids: Bids | None = None,
+    bids: SlotPrices | None = None,
     *,
     timeout_s: float | None = None,
     **options: Unpack[AuctionOptions],
-) -> Call[RunAuctionResponse]:
+) -> PreparedCall[RunAuctionResponse]:
     """Run one auction, on `bids` for a slots mechanism or on `candidates` for a ranked one."""
     if options.get("seed") is None:
         options["seed"] = _requests.new_seed()  # Adding it later would copy the whole request.
@@ -50,16 +50,18 @@ def run_auction(
 
 def run_request(
     client: Connection, request: RunAuctionRequest, *, timeout_s: float | None = None
-) -> Call[RunAuctionResponse]:
+) -> PreparedCall[RunAuctionResponse]:
     """Run one auction from its message."""
-    return Call(client._auctions.RunAuction, _requests.seeded(request), client._deadline(timeout_s))
+    return PreparedCall(
+        client._auctions.RunAuction, _requests.seeded(request), client._deadline(timeout_s)
+    )
 
 
 def batch_run_auctions(
     client: Connection, requests: Iterable[RunAuctionRequest], *, timeout_s: float | None = None
-) -> Call[list[RunAuctionResponse]]:
+) -> PreparedCall[list[RunAuctionResponse]]:
     """One response for each request, in order. One that failed has `error` set."""
-    return Call(
+    return PreparedCall(
         client._auctions.BatchRunAuctions,
         auction_pb2.BatchRunAuctionsRequest(requests=map(_requests.seeded, requests)),
         client._deadline(timeout_s),
@@ -69,9 +71,9 @@ def batch_run_auctions(
 
 def list_mechanisms(
     client: Connection, *, timeout_s: float | None = None
-) -> Call[list[auction_pb2.Mechanism]]:
+) -> PreparedCall[list[auction_pb2.Mechanism]]:
     """The current version of every mechanism."""
-    return Call(
+    return PreparedCall(
         client._auctions.ListMechanisms,
         auction_pb2.ListMechanismsRequest(),
         client._deadline(timeout_s),
@@ -86,9 +88,9 @@ def get_mechanism(
     mechanism_version: str = "",
     newest: bool = False,
     timeout_s: float | None = None,
-) -> Call[auction_pb2.Mechanism]:
+) -> PreparedCall[auction_pb2.Mechanism]:
     """The current version, a given one, or the newest, which questions come from."""
-    return Call(
+    return PreparedCall(
         client._auctions.GetMechanism,
         auction_pb2.GetMechanismRequest(
             mechanism=mechanism, mechanism_version=mechanism_version, newest=newest
@@ -100,10 +102,10 @@ def get_mechanism(
 
 def get_delivery(
     client: Connection, mechanism: str, *, limit: int = 10, timeout_s: float | None = None
-) -> Call[auction_pb2.GetDeliveryResponse]:
+) -> PreparedCall[auction_pb2.GetDeliveryResponse]:
     """How each delivery goal stands, with the `limit` bidders that are furthest from it."""
     request = auction_pb2.GetDeliveryRequest(mechanism=mechanism, limit=limit)
-    return Call(client._auctions.GetDelivery, request, client._deadline(timeout_s))
+    return PreparedCall(client._auctions.GetDelivery, request, client._deadline(timeout_s))
 
 
 def report_delivery(
@@ -113,13 +115,13 @@ def report_delivery(
     *,
     report_id: str = "",
     timeout_s: float | None = None,
-) -> Call[auction_pb2.ReportDeliveryResponse]:
+) -> PreparedCall[auction_pb2.ReportDeliveryResponse]:
     """Count ads that were shown. A report whose `report_id` was counted before adds nothing.
 
     Without an id it gets a random one, which makes the client's own retries safe but not yours.
     """
     request = _requests.delivery_report(mechanism, impressions, report_id or str(uuid.uuid4()))
-    return Call(client._auctions.ReportDelivery, request, client._deadline(timeout_s))
+    return PreparedCall(client._auctions.ReportDelivery, request, client._deadline(timeout_s))
 
 
 def next_questions(
@@ -130,9 +132,9 @@ def next_questions(
     count: int = 10,
     kind: Kind = "verdict",
     timeout_s: float | None = None,
-) -> Call[list[Question]]:
+) -> PreparedCall[list[Question]]:
     """The questions that this labeller's answers would teach the most about."""
-    return Call(
+    return PreparedCall(
         client._labels.NextQuestions,
         _requests.questions_request(mechanism, labeller_id, count, kind),
         client._deadline(timeout_s),
@@ -147,13 +149,13 @@ def submit_labels(
     *,
     withdraw_keys: Iterable[str] = (),
     timeout_s: float | None = None,
-) -> Call[labels_pb2.SubmitLabelsResponse]:
+) -> PreparedCall[labels_pb2.SubmitLabelsResponse]:
     """Store all of the labels or none. For more than a few thousand, use `import_labels`.
 
     Each of `withdraw_keys` first erases the label whose id is `withdrawable_id(key)`.
     """
     request = _requests.submission(mechanism, labels, withdraw_keys)
-    return Call(client._labels.SubmitLabels, request, client._deadline(timeout_s))
+    return PreparedCall(client._labels.SubmitLabels, request, client._deadline(timeout_s))
 
 
 def import_labels(
@@ -163,20 +165,20 @@ def import_labels(
     *,
     untrained: bool = False,
     timeout_s: float | None = None,
-) -> Call[labels_pb2.ImportLabelsResponse]:
+) -> PreparedCall[labels_pb2.ImportLabelsResponse]:
     """Stream labels into one transaction. It has no deadline unless given one.
 
     With `untrained`, the mechanism need not exist yet, and every allocation must name its slots.
     """
     stream = _streams.LabelImport(mechanism, labels, untrained)
-    return Call(client._labels.ImportLabels, stream.messages(), timeout_s, guard=stream)
+    return PreparedCall(client._labels.ImportLabels, stream.messages(), timeout_s, guard=stream)
 
 
 def label_page(
     client: Connection, mechanism: str, labeller_id: str, page_token: str, timeout_s: float | None
-) -> Call[tuple[Iterable[Label], str | None]]:
+) -> PreparedCall[tuple[Iterable[Label], str | None]]:
     """One page of labels, and the token of the next page if there is one."""
-    return Call(
+    return PreparedCall(
         client._labels.ListLabels,
         labels_pb2.ListLabelsRequest(
             mechanism=mechanism, labeller_id=labeller_id, page_token=page_token
@@ -193,9 +195,9 @@ def delete_labels(
     labeller_id: str = "",
     ids: Iterable[str] = (),
     timeout_s: float | None = None,
-) -> Call[int]:
+) -> PreparedCall[int]:
     """Erase the labels that match every filter given, and say how many there were."""
-    return Call(
+    return PreparedCall(
         client._labels.DeleteLabels,
         _requests.deletion(mechanism, labeller_id, ids),
         client._deadline(timeout_s),
@@ -210,9 +212,9 @@ def score_allocations(
     *,
     mechanism_version: str = "",
     timeout_s: float | None = None,
-) -> Call[list[float]]:
+) -> PreparedCall[list[float]]:
     """Scores from 0 to 1. From 0.5 up, an allocation meets the preference."""
-    return Call(
+    return PreparedCall(
         client._labels.ScoreAllocations,
         labels_pb2.ScoreAllocationsRequest(
             mechanism=mechanism, allocations=allocations, mechanism_version=mechanism_version

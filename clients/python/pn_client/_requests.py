@@ -11,7 +11,7 @@ from pn_client._messages import build
 from pn_common.errors import InvalidInputError, nearest
 from preferencenet.v1 import auction_pb2, labels_pb2
 
-Bids = Mapping[str, Mapping[str, int]]
+SlotPrices = Mapping[str, Mapping[str, int]]
 """Each bidder's price for each slot that it bids on, in micros."""
 Kind = Literal["verdict", "comparison"]
 Said = Literal["fair", "unfair", "a_fairer", "b_fairer"]
@@ -64,7 +64,7 @@ class AuctionOptions(TypedDict, total=False):
 
 
 def auction_request(
-    mechanism: str, bids: Bids | None = None, **options: Unpack[AuctionOptions]
+    mechanism: str, bids: SlotPrices | None = None, **options: Unpack[AuctionOptions]
 ) -> auction_pb2.RunAuctionRequest:
     """One auction, for a batch or a stream."""
     if unknown := options.keys() - AuctionOptions.__optional_keys__:

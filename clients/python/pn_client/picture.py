@@ -32,7 +32,7 @@ class Series:
 
 
 @dataclass(frozen=True)
-class Part:
+class BarPart:
     series: Series
     share: float | None
     """None where there was no bid."""
@@ -42,7 +42,7 @@ class Part:
 @dataclass(frozen=True)
 class Bar:
     name: str
-    parts: list[Part]
+    parts: list[BarPart]
     rest: float
     """What no part covers, or 0 where that would print as 0%."""
 
@@ -102,7 +102,7 @@ def _by_initial(words: Sequence[str], names: Sequence[str]) -> list[Series]:
 def _bar(name: str, series: Sequence[Series], shares: Sequence[float]) -> Bar:
     parts, covered = [], 0.0
     for owner, share in zip(series, shares, strict=True):
-        parts.append(Part(owner, share if share >= 0 else None, covered))
+        parts.append(BarPart(owner, share if share >= 0 else None, covered))
         covered += max(share, 0)
     return Bar(name, parts, 1 - covered if 1 - covered >= _HALF_A_PERCENT else 0.0)
 

@@ -14,11 +14,13 @@ from pn_trainer.commands.options import latest, models_option, open_models, vers
 @models_option
 @version_option
 @option("--json", "as_json", is_flag=True, help="Print JSON.")
-@option("--auctions", type=click.IntRange(100, 10**7), default=200_000, help="For revenue and PCA.")
+@option(
+    "--auctions", type=click.IntRange(100, 10**7), default=200_000, help="How many to audit on."
+)
 @option(
     "--searched",
     type=click.IntRange(2, 10**5),
-    help="Auctions to search for regret: 2,000, or 500 above 20 bids an auction.",
+    help="Slots: auctions to search for regret; 2,000, or 500 above 20 bids an auction.",
 )
 @option("--seed", type=click.IntRange(0, 2**63 - 1), help="Repeat an audit; the default is fresh.")
 def evaluate(

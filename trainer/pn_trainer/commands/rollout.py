@@ -8,6 +8,7 @@ import click
 from pn_common.commands import option
 from pn_common.errors import BrokenBundleError, NotFoundError
 from pn_trainer.commands.options import models_option, open_models, revenue_loss_option
+from pn_trainer.report.numbers import amount
 
 if TYPE_CHECKING:
     from pn_core.bundles.models import Models
@@ -63,8 +64,10 @@ def _state(models: "Models", name: str, version: str) -> tuple[list[str], str]:
         return ["", "", "", ", ".join([*states, "broken"])], f"is broken: {error}"
     failures = "; ".join(failure.split(" (")[0] for failure in manifest.failures)
     states += ["failed"] if failures else []
-    audit = manifest.audit
-    money = [f"{audit.revenue.value:,.4f}", f"{audit.mean_regret:.2g}"] if audit else ["", ""]
+    money = ["", ""]
+    if audit := manifest.audit:
+        earns = audit.revenue.value * (1 - audit.steering_cost)
+        money = [amount(earns), amount(audit.mean_regret, 2)]
     return [manifest.family, *money, ", ".join(states)], failures and f"failed: {failures}"
 
 

@@ -38,7 +38,7 @@ MAX_ROWS = 16
 """Nobody can judge a longer table."""
 
 
-class Learned(NamedTuple):
+class GoalLearning(NamedTuple):
     files: dict[str, bytes]
     region: Region | None
     info: PreferenceInfo | None
@@ -63,14 +63,18 @@ def table_rows(goal: LearnedGoal, traffic: RankedTraffic) -> tuple[str, ...]:
 
 
 def learn_goal(
-    spec: RankedSpec, goal: LearnedGoal, rows: tuple[str, ...], unsteered: Ledger, shop: Workshop
-) -> Learned:
+    spec: RankedSpec,
+    goal: LearnedGoal,
+    rows: tuple[str, ...],
+    unsteered: Ledger,
+    workshop: Workshop,
+) -> GoalLearning:
     grid = DeliveryGrid.of(spec.auction.segments, rows)
     usual = np.full((1, len(grid.slots)), 1 / len(grid.slots))
     if rows:
         counts = unsteered.books[goal.scope.key].counts_of(list(comparable(goal.per, rows)))
         usual = share_table(counts[:, EXPOSURE])
-    space, evidence = TableSpace(grid, torch.tensor(usual).float()), _evidence(spec, grid, shop)
+    space, evidence = TableSpace(grid, torch.tensor(usual).float()), _evidence(spec, grid, workshop)
     seed(spec.seed, evidence.digest, "questions")
     for number in range(len(ROUNDS) if _simulates(spec) else 1):
         if _simulates(spec):
@@ -79,13 +83,13 @@ def learn_goal(
     scorer = evidence.fit.scorer if evidence.fit else None
     files = {POOL: safetensors.numpy.save(dataclasses.asdict(table_pool(space, scorer)))}
     if scorer is None:
-        return Learned(files, None, None, [])
+        return GoalLearning(files, None, None, [])
     files[SCORER] = _exported(scorer, grid)
     files[LABELS] = safetensors.numpy.save({"fingerprints": evidence.fingerprints})
     region, failures = passing_region(space, scorer), evidence.failures()
     if region is None and not failures:
         failures = [f"the scorer of {goal.name} passes no table with a margin; collect more labels"]
-    return Learned(files, region, evidence.info(), failures)
+    return GoalLearning(files, region, evidence.info(), failures)
 
 
 def _simulates(spec: RankedSpec) -> bool:

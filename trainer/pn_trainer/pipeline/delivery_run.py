@@ -18,7 +18,7 @@ from pn_trainer.traffic.ranked import RankedTraffic
 _SETTINGS = ((0.25, 0.8), (0.08, 0.8), (0.8, 0.8), (0.25, 1.3))
 """Gains and widths to try. The first is known to hold up when traffic differs from the log's."""
 _CLEAR_GAIN = 1.001
-"""Another must miss fewer goals than the best so far, or earn this much more."""
+"""A later setting must miss fewer goals than the best so far, or earn this much more."""
 
 
 class WithGoals(NamedTuple):
@@ -51,12 +51,12 @@ def add_goals(
             failures += learned.failures
     advance(1)
 
-    # Chance moves exposure further when it comes in larger pieces.
+    # Exposure varies more by chance where single awards weigh more, so the zone must be wider.
     weights = np.array(list(plan.weights.values()))
-    piece = float(weights @ weights / weights.sum())
+    usual_weight = float(weights @ weights / weights.sum())
     best_misses, best_revenue = np.inf, 0.0
     for gain, width in _SETTINGS:
-        tuning = Tuning(unit_micros=free.mean_score, gain=gain, width=width * piece**0.5)
+        tuning = Tuning(unit_micros=free.mean_score, gain=gain, width=width * usual_weight**0.5)
         trial = plan.model_copy(update={"tuning": tuning})
         delivered = window.run(trial, draft.score_tables)
         misses = sum(each.state is GoalState.OFF_TRACK for each in delivered.standings)

@@ -63,7 +63,7 @@ class RankedTraffic:
     def at_most(self, rows: int) -> Self:
         """Auctions spread evenly over all of them, with about this many rows or fewer.
 
-        An auction counts as at least the square of its positions, which pricing it takes.
+        Pricing grows with the square of the positions, so a long page counts for more rows.
         """
         size = np.maximum(self.counts, self.positions**2 // 4).sum()
         if size <= rows:

@@ -22,7 +22,7 @@ _GAPS = (
 
 
 @dataclass(frozen=True)
-class Page:
+class SurveyPage:
     template: Literal["welcome", "example", "question", "closing", "done"]
     heading: str = ""
     pictures: Sequence[Picture] = ()
@@ -45,7 +45,7 @@ class Script:
     wording: Wording
     kind: Kind
     definition: str
-    pages: Sequence[Page]
+    pages: Sequence[SurveyPage]
 
     def count(self, template: str) -> int:
         return sum(page.template == template for page in self.pages)
@@ -60,23 +60,23 @@ def write_script(
     count: int,
 ) -> Script:
     lessons = _Lessons(grid, kind)
-    asked: list[Page] = [Page("question", _QUESTION[kind])] * count
+    asked: list[SurveyPage] = [SurveyPage("question", _QUESTION[kind])] * count
     # The right answers differ, so that always pressing one button fails.
     asked.insert(count * 3 // 4, lessons.check(right_choice=0))
     asked.insert(count // 4, lessons.check(right_choice=1))
     worked = [_operators_example(label, grid, kind) for label in examples] or lessons.examples()
     pages = [
-        Page("welcome", pictures=[lessons.picture([0.55, 0.3], [0.3, 0.7])]),
+        SurveyPage("welcome", pictures=[lessons.picture([0.55, 0.3], [0.3, 0.7])]),
         *(replace(page, number=number) for number, page in enumerate(worked, 1)),
         *(replace(page, number=number) for number, page in enumerate(asked, 1)),
-        Page("closing"),
-        Page("done"),
+        SurveyPage("closing"),
+        SurveyPage("done"),
     ]
     return Script(mechanism, grid, wording_for(grid), kind, definition, pages)
 
 
-def _operators_example(label: pb.Label, grid: LabelGrid, kind: Kind) -> Page:
-    return Page(
+def _operators_example(label: pb.Label, grid: LabelGrid, kind: Kind) -> SurveyPage:
+    return SurveyPage(
         "example",
         _QUESTION[kind],
         [Picture.of(side, grid.delivery_rows) for side in sides_of(label)],
@@ -93,7 +93,7 @@ class _Lessons:
         self._kind = kind
         self._wording = wording_for(grid)
 
-    def examples(self) -> list[Page]:
+    def examples(self) -> list[SurveyPage]:
         even, uneven = self.picture([0.6, 0.4], [0.6, 0.4]), self.picture([0.8, 0.1], [0.1, 0.7])
         look = (
             f"Look at {self._wording.what_to_look_at}. You decide which of these matter. "
@@ -105,14 +105,14 @@ class _Lessons:
             pages.append(self._example("Unsold space and missing bids", [gaps, even], _GAPS))
         return pages
 
-    def check(self, right_choice: int) -> Page:
+    def check(self, right_choice: int) -> SurveyPage:
         """A question of fact, which has one answer whatever one's view of fairness."""
         more, less = self.picture([0.8, 0.1], [0.8, 0.1]), self.picture([0.1, 0.8], [0.1, 0.8])
         pictures = self._for_kind([less, more] if right_choice else [more, less])
         wording = self._wording
         asked = wording.check_verdict if self._kind == "verdict" else wording.check_comparison
         heading = asked.format(bar=more.bars[0].name, series=more.series[0].name)
-        return Page("question", heading, pictures, right_choice=right_choice)
+        return SurveyPage("question", heading, pictures, right_choice=right_choice)
 
     def picture(self, *bars: list[float | None]) -> Picture:
         """Two bars of two parts each, as far as the grid has room. An ad's delivery is one bar."""
@@ -135,13 +135,13 @@ class _Lessons:
     def _for_kind(self, pictures: list[Picture]) -> list[Picture]:
         return pictures[:1] if self._kind == "verdict" else pictures
 
-    def _example(self, heading: str, pictures: list[Picture], lesson: str) -> Page:
+    def _example(self, heading: str, pictures: list[Picture], lesson: str) -> SurveyPage:
         shown = self._for_kind(pictures)
         places = ["Here"] if len(shown) == 1 else ["In option 1", "In option 2"]
         facts = [
             f"{place}, {self._facts(each)}." for place, each in zip(places, shown, strict=True)
         ]
-        return Page("example", heading, shown, " ".join([*facts, lesson]))
+        return SurveyPage("example", heading, shown, " ".join([*facts, lesson]))
 
     def _facts(self, picture: Picture) -> str:
         return ", and ".join(

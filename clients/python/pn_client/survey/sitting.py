@@ -8,7 +8,7 @@ from pn_client import Client, label_for
 from pn_client._requests import Kind, Said
 from pn_client.picture import Picture, sides_of
 from pn_client.survey.forms import Form, Place, decode_question, encode_question
-from pn_client.survey.script import Page, Script
+from pn_client.survey.script import Script, SurveyPage
 from pn_common.labels import withdrawable_id
 from preferencenet.v1 import labels_pb2 as pb
 
@@ -66,7 +66,7 @@ class Sitting:
         notice, self._notice = self._notice, ""
         return notice
 
-    def show(self) -> tuple[Page, Sequence[Picture]]:
+    def show(self) -> tuple[SurveyPage, Sequence[Picture]]:
         """The current page and its pictures. Questions beyond the server's last are passed over."""
         while (page := self._script.pages[self.step]).is_personal:
             if self.step not in self._questions and self.step not in self._left_over:
@@ -121,7 +121,7 @@ class Sitting:
         self._questions.update(zip(steps, map(_either_way_round, questions), strict=False))
         self._left_over.update(steps[len(questions) :])
 
-    def _store_choice(self, page: Page, choice: str) -> bool:
+    def _store_choice(self, page: SurveyPage, choice: str) -> bool:
         """Put this choice in place of any earlier one. False if the page has no such button."""
         answers = _ANSWERS[self._script.kind]
         keys = {button: f"{self.place} {button}" for button in answers}

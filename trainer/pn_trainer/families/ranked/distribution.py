@@ -140,8 +140,8 @@ def _fit_mixtures(
         means, deviations, weights = (each.unsqueeze(2) for each in mixtures())
         under = (weights * torch.special.ndtr((edges - means) / deviations)).sum(1)
         chances = under.diff(prepend=0 * under[:, :1], append=1 + 0 * under[:, :1])
-        surprise = -(counts * (chances.clamp(min=0) + 1e-9).log()).sum()
-        total: Tensor = (surprise + (effects**2).sum() / 2 + (common**2).sum() / 2) / counts.sum()
+        misfit = -(counts * (chances.clamp(min=0) + 1e-9).log()).sum()
+        total: Tensor = (misfit + (effects**2).sum() / 2 + (common**2).sum() / 2) / counts.sum()
         torch.autograd.backward(total)
         return total.detach()
 

@@ -27,7 +27,7 @@ _VIRTUAL_VALUES = {
 """Each contender's smoothing and strength."""
 
 
-class Learned(NamedTuple):
+class ChosenRule(NamedTuple):
     method: str
     rule: ScoringRule
 
@@ -47,7 +47,7 @@ class RankedLearner:
         self._sizes = [each.size for each in vocabularies.values()] or [1]
         self._sample_codes = search.traffic.codes(vocabularies)
 
-    def learn(self, advance: Callable[[float], None]) -> Learned:
+    def learn(self, advance: Callable[[float], None]) -> ChosenRule:
         """Cross-validate on stretches of time, then fit the winner to all of the auctions."""
         sample, weights = self._search.traffic, np.array(self._spec.auction.weights)
         folds = np.arange(len(sample)) * _FOLDS // len(sample)
@@ -67,7 +67,7 @@ class RankedLearner:
         lead = earned[ranking[0]] - earned[simple]
         method = ranking[0] if lead.mean() > lead.std() / len(lead) ** 0.5 else simple
         advance(1 / (_FOLDS + 1))
-        return Learned(method, contenders[method])
+        return ChosenRule(method, contenders[method])
 
     def _contenders(self, traffic: RankedTraffic, among: Bools | None) -> dict[str, ScoringRule]:
         """Every contender, fitted to `traffic`. `among` marks its auctions in the search."""
