@@ -81,8 +81,8 @@ def test_delivery_shows_each_bidders_split_beside_the_audiences():
     assert lines[0].endswith("7 days")
     assert {
         "Warning: the server last reached the delivery store 300 s ago.",
-        "women 40.0% 1,000 25.0%",
-        "(unknown) 50",
+        "women 40.0% 1,000.0 25.0%",
+        "(unknown) 50.0",
         "jobs: off track",
-        "acme out of reach 400 25.0% 75.0% 15.0",
+        "acme out of reach 400.0 25.0% 75.0% 15.0",
     } <= set(lines)
