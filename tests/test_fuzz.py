@@ -22,7 +22,7 @@ from pn_client.files.label_reader import LabelFile
 from pn_client.label_grid import LabelGrid
 from pn_common.columns import Choices
 from pn_common.errors import PreferenceNetError
-from pn_common.tables import read_text
+from pn_common.text import read_text
 from pn_core.auction_log.files import read_entries
 from pn_core.auction_log.replay import Comparison, replay
 from pn_core.bundles.models import Models

@@ -1,61 +1,31 @@
 """The columns that bid logs and bid files share, and the rule that money is never guessed."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from pn_common.columns import Choices, Columns
-from pn_common.currencies import MoneyHeader, check_currency
+from pn_common.currencies import MICROS_IN, MoneyHeader, check_currency
 from pn_common.errors import InvalidInputError
+from pn_common.money import MAX_MICROS
 from pn_common.names import Names
-from pn_common.tables import fold, quote
+from pn_common.numerals import Numerals, is_missing
+from pn_common.text import explained, fold, quote
 
-USUAL_NAMES = {
-    "auction": ("auction", "auction_id", "request_id", "bid_request_id", "query_id"),
-    "bidder": (
-        *("bidder", "bidder_id", "bidder_code", "bidder_name", "bid_bidder"),
-        *("advertiser", "advertiser_id", "buyer", "buyer_id"),
-    ),
-    "slot": ("slot", "slot_id", "ad_unit_code", "ad_unit_id", "ad_unit", "placement"),
-    "bid": ("bid", "bid_price", "bid_amount", "bid_cpm", "cpm", "max_cpc", "cpc_bid"),
-    "floor": (
-        *("floor", "floor_price", "bid_floor", "price_floor", "floor_cpm"),
-        *("reserve", "reserve_price", "bid_seller_reserve_price"),
-    ),
-    "quality": ("quality", "pctr", "predicted_ctr"),
-    "segment": ("segment", "audience_segment"),
-    "positions": ("positions",),
-    "ad": ("ad", "ad_id", "creative_id"),
-    "time": (
-        "timestamp",
-        "time",
-        "datetime",
-        "event_time",
-        "auction_time",
-        "ts",
-        "request_time",
-        "log_time",
-        "event_timestamp",
-        "created_at",
-    ),
-    "date": (
-        "date",
-        "day",
-        "dt",
-        "ds",
-        "event_date",
-        "auction_date",
-        "log_date",
-        "report_date",
-        "request_date",
-        "bid_date",
-    ),
+_USUAL_NAMES = {
+    "auction": "auction auction_id request_id bid_request_id query_id",
+    "bidder": "bidder bidder_id bidder_code bidder_name bid_bidder advertiser advertiser_id buyer "
+    "buyer_id",
+    "slot": "slot slot_id ad_unit_code ad_unit_id ad_unit placement",
+    "bid": "bid bid_price bid_amount bid_cpm cpm max_cpc cpc_bid",
+    "floor": "floor floor_price bid_floor price_floor floor_cpm reserve reserve_price "
+    "bid_seller_reserve_price",
+    "quality": "quality pctr predicted_ctr",
+    "segment": "segment audience_segment",
+    "ad": "ad ad_id creative_id",
+    "time": "timestamp time datetime event_time auction_time ts request_time log_time "
+    "event_timestamp created_at",
+    "date": "date day dt ds event_date auction_date log_date report_date request_date bid_date",
 }
-"""The headers that each role is known by, in order of preference."""
-ROUNDED_ID = r"^[0-9](?:[.,][0-9]+[eE]\+?|[eE]\+)[0-9]{2}$"
-ROUNDED_ID_CAUSE = (
-    "a spreadsheet has rounded this id, so different ids now look alike; export the file again "
-    "with the ids as text"
-)
 _FLOOR_LIKE = re.compile(r"floor|(?<!p)reserve(?!d)|min(?:imum)?(?:bid|price|cpm|cpc)(?!towin)")
 _CURRENCY_OF_BIDS = re.compile(
     r"(?:bid|price|cpm|floor|bidfloor|reserve)?(?:currency|curr?|ccy)(?:code)?"
@@ -63,39 +33,55 @@ _CURRENCY_OF_BIDS = re.compile(
 
 
 class BidColumns(Columns):
-    """Knows the currency and the unit that each header states."""
+    """Knows the currency and the unit that each header states.
+
+    A column for one slot alone has a role such as `floor of top` or `bid of top`.
+    """
+
+    USUAL_NAMES = _USUAL_NAMES
 
     def __init__(self, header: Sequence[str], choices: Choices, currency: str) -> None:
         self.money = [MoneyHeader.of(title[:600]) for title in header]
         super().__init__(header, choices, [money.name for money in self.money])
         self.currency, self._unit = currency, choices.unit
-        self.slot_floors: dict[str, int] = {}
 
-    def usual(self, role: str) -> int | None:
-        return self.find(role, *USUAL_NAMES[role])
+    def amounts(self) -> list[int]:
+        """The places of every bid and floor."""
+        return self.of(*(role for role in self.places if re.match("(bid|floor)($| of )", role)))
 
-    def required(self, role: str) -> int:
-        return self.require(role, *USUAL_NAMES[role])
+    def micros_in(self, place: int) -> int:
+        """How many micros a 1 in this column stands for."""
+        return MICROS_IN[self.money[place].unit or self._unit]
 
-    def unit_at(self, place: int) -> str:
-        return self.money[place].unit or self._unit
+    def micros(self, cell: str, role: str, numerals: Numerals) -> int | None:
+        if is_missing(cell):
+            return None
+        number, stated = numerals.parse(cell)
+        if stated == "%":
+            raise InvalidInputError("it is a percentage, not an amount of money")
+        self.check_currency(stated)
+        if abs(micros := number * self.micros_in(self[role])) > MAX_MICROS:
+            raise InvalidInputError(f"it is above the largest amount, {MAX_MICROS:,} micros")
+        return round(micros)
 
-    def settle_money(self, prices: Iterable[int], slots: Sequence[str]) -> None:
+    def check_currency(self, cell: str) -> None:
+        if not is_missing(cell):
+            check_currency(cell, self.currency)
+
+    def settle_money(self, slots: Sequence[str]) -> None:
         """Find the floors and currencies, once every other role has its column."""
-        self.usual("floor")
-        self._find_slot_floors(Names(slots))
+        self.find("floor")
+        self.find_for_slots("floor", slots, _USUAL_NAMES["floor"].split())
         self.find_currencies()
-        for place in self.free():
-            if _FLOOR_LIKE.search(fold(self.header[place])):
+        for title in (self.header[place] for place in self.free()):
+            if _FLOOR_LIKE.search(fold(title)):
                 raise InvalidInputError(
-                    f"the column {quote(self.header[place])} looks like a floor; map it as the "
-                    "floor, or ignore it"
+                    f"the column {quote(title)} looks like a floor; map it as the floor, or "
+                    "ignore it"
                 )
-        for place in [*prices, *self.slot_floors.values(), *self.places.get("floor", ())]:
-            try:
-                check_currency(self.money[place].currency, self.currency)
-            except InvalidInputError as error:
-                raise InvalidInputError(f"column {quote(self.header[place])}: {error}") from None
+        for place in self.amounts():
+            with explained(f"column {quote(self.header[place])}"):
+                self.check_currency(self.money[place].currency)
 
     def find_currencies(self) -> None:
         free = {place: fold(self.header[place]) for place in self.free()}
@@ -104,12 +90,14 @@ class BidColumns(Columns):
         found = found or [place for place, name in free.items() if "currency" in name]
         self.places.setdefault("currency", found)
 
-    def _find_slot_floors(self, slots: Names) -> None:
-        """Columns such as `floor_top` or `Top floor`."""
+    def find_for_slots(self, role: str, slots: Sequence[str], words: Sequence[str]) -> None:
+        """Columns named by a slot and one of these words, such as `floor_top` or `Top floor`."""
+        names, words = Names(slots), list(map(fold, words))
         for place in self.free():
             name = self.money[place].name
-            for word in map(fold, USUAL_NAMES["floor"]):
-                rest = name.removeprefix(word) if name.startswith(word) else name.removesuffix(word)
-                if rest != name and (slot := slots.find(rest)) and slot not in self.slot_floors:
-                    self.slot_floors[slot] = place
-                    self.places[f"floor of {slot}"] = [place]
+            rests = [name.removeprefix(word) for word in words if name.startswith(word)]
+            rests += [name.removesuffix(word) for word in words if name.endswith(word)]
+            whole = [self.header[place]] if "" in words else []
+            slot = next(filter(None, map(names.find, whole + rests)), None)
+            if slot and self.places.setdefault(f"{role} of {slot}", [place]) != [place]:
+                raise InvalidInputError(f"there are two {role} columns for the slot {quote(slot)}")

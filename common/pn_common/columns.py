@@ -6,10 +6,18 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from pn_common.errors import InvalidInputError
-from pn_common.tables import MissingColumnError, bare, fold, quote
+from pn_common.text import bare, fold, listed, quote
 
 Column = str | int
 """A header, or a position from 1."""
+
+
+class MissingColumnError(InvalidInputError):
+    """A row lacks a column that is needed, so the header may yet be further down."""
+
+
+def no_header(path: object, header: list[str], cause: object) -> MissingColumnError:
+    return MissingColumnError(f"{path}: {cause}. Its columns are {listed(header, 20)}")
 
 
 @dataclass(frozen=True)
@@ -55,6 +63,9 @@ class Columns:
     `names` is the header as it is compared with a role's usual names.
     """
 
+    USUAL_NAMES: Mapping[str, str] = {}
+    """The headers that a role is known by, in order of preference. By default, its own name."""
+
     def __init__(self, header: Sequence[str], choices: Choices, names: Iterable[str]) -> None:
         self.header = header
         self._names = list(map(fold, names))
@@ -63,39 +74,44 @@ class Columns:
         }
         self.ignored = {place for column in choices.ignore for place in self._matches(column)}
 
-    def find(self, role: str, *names: str) -> int | None:
-        """The column given for a role, or else the first of these names that is still free."""
-        if names and role not in self.places:
-            free = self.free()
-            for name in map(fold, names):
-                if found := [place for place in free if self._names[place] == name]:
-                    self.places[role] = [self._only(found)]
-                    break
-        return next(iter(self.places.get(role, ())), None)
+    def __contains__(self, role: str) -> bool:
+        return role in self.places
 
-    def require(self, role: str, *names: str) -> int:
-        if (place := self.find(role, *names)) is None:
-            raise MissingColumnError(f"it has no column for {quote(role)}")
-        return place
+    def __getitem__(self, role: str) -> int:
+        return self.places[role][0]
+
+    def get(self, role: str) -> int | None:
+        return places[0] if (places := self.places.get(role)) else None
+
+    def of(self, *roles: str) -> list[int]:
+        """Every place of these roles, or of all roles."""
+        return [place for role in roles or self.places for place in self.places.get(role, ())]
 
     def free(self) -> list[int]:
         """The columns that are neither used nor set aside."""
-        taken = self.ignored.union(*self.places.values())
+        taken = self.ignored.union(self.of())
         return [place for place in range(len(self.header)) if place not in taken]
 
-    @property
-    def used(self) -> list[int]:
-        return sorted({place for places in self.places.values() for place in places})
+    def find(self, role: str, *names: str) -> bool:
+        """Give a role without a column the first free one with these names, or its usual ones."""
+        free = self.free()
+        for name in map(fold, names or self.USUAL_NAMES.get(role, role).split()):
+            if role not in self and (found := [at for at in free if self._names[at] == name]):
+                self.places[role] = [self._only(found)]
+        return role in self
+
+    def require(self, role: str, *names: str) -> None:
+        if not self.find(role, *names):
+            raise MissingColumnError(f"it has no column for {quote(role)}")
 
     def summary(self) -> str:
-        used = [
-            titles if fold(titles) == fold(role) else f"{titles} as {role}"
-            for role, places in self.places.items()
-            if (titles := _listed([self.header[place] for place in places], " + "))
-        ]
-        unused = sorted(set(range(len(self.header))).difference(self.used))
-        ignored = _listed([self.header[place] for place in unused if self.header[place]], ", ")
-        return f"Columns used: {', '.join(used)}. Ignored: {ignored or 'none'}."
+        used = []
+        for role in filter(self.of, self.places):
+            titles = listed([self.header[place] for place in self.of(role)], 40, " + ")
+            used.append(titles if fold(titles) == fold(role) else f"{titles} as {role}")
+        taken = set(self.of())
+        ignored = [title for place, title in enumerate(self.header) if title and place not in taken]
+        return f"Columns used: {', '.join(used)}. Ignored: {listed(ignored, 40)}."
 
     def _matches(self, column: Column) -> list[int]:
         if isinstance(column, int):
@@ -119,8 +135,3 @@ class Columns:
                 f"columns {first} and {second} can mean the same; ignore one, by its position"
             )
         return found[0]
-
-
-def _listed(titles: list[str], gap: str, most: int = 40) -> str:
-    more = f" and {len(titles) - most:,} more" if len(titles) > most else ""
-    return gap.join(map(quote, titles[:most])) + more

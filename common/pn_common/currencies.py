@@ -2,12 +2,11 @@
 
 import re
 from dataclasses import dataclass
-from decimal import Decimal
 from typing import Literal
 
 from pn_common.errors import InvalidInputError
-from pn_common.money import MAX_MICROS, MICROS_PER_UNIT
-from pn_common.tables import fold, quote
+from pn_common.money import MICROS_PER_UNIT
+from pn_common.text import fold, quote
 
 Unit = Literal["units", "cents", "micros"]
 MICROS_IN: dict[str, int] = {"units": MICROS_PER_UNIT, "cents": 10_000, "micros": 1}
@@ -72,13 +71,3 @@ def check_currency(stated: str, currency: str) -> None:
             f"it is in {quote(stated)}, and the mechanism is in {currency}; convert the amounts, "
             "or use a mechanism in that currency"
         )
-
-
-def amount_in_micros(number: Decimal, stated: str, currency: str, unit: str) -> int:
-    """A cell's number in micros. `stated` is the code or sign that stands beside it."""
-    if stated == "%":
-        raise InvalidInputError("it is a percentage, not an amount of money")
-    check_currency(stated, currency)
-    if abs(micros := number * MICROS_IN[unit]) > MAX_MICROS:
-        raise InvalidInputError(f"it is above the largest amount, {MAX_MICROS:,} micros")
-    return round(micros)

@@ -1,9 +1,35 @@
-"""Slots and bidders, matched by their names as people type them."""
+"""Ids, slots and bidders, as people type them and as programs export them."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from pn_common.tables import fold, quote
+from pn_common.errors import InvalidInputError
+from pn_common.text import fold, quote
+
+NO_NAME = ["", "-", "null", "NULL", "\\N"]
+"""The markers for a missing name. They are fewer than for a number: NA and None may be names."""
+WHOLE_ID = r"^([0-9]+)\.0$"
+"""How pandas writes a whole number in a column that has gaps."""
+ROUNDED_ID = r"^[0-9](?:[.,][0-9]+[eE]\+?|[eE]\+)[0-9]{2}$"
+ROUNDED_ID_CAUSE = (
+    "a spreadsheet has rounded this id, so different ids now look alike; export the file again "
+    "with the ids as text"
+)
+
+
+def tidy_id(cell: str) -> str:
+    return re.sub(WHOLE_ID, r"\1", cell) if cell.endswith(".0") else cell
+
+
+def read_name(cell: str) -> str | None:
+    return None if cell in NO_NAME else unicodedata.normalize("NFC", cell)
+
+
+def read_id(cell: str) -> str | None:
+    if re.match(ROUNDED_ID, cell):
+        raise InvalidInputError(ROUNDED_ID_CAUSE)
+    return read_name(tidy_id(cell))
 
 
 def spelling(bidder: str) -> str:

@@ -2,15 +2,15 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from functools import cached_property
-from typing import Any
 
 from pn_common.currencies import CURRENCY_MARK
 from pn_common.errors import InvalidInputError
-from pn_common.tables import Table, quote
+from pn_common.text import quote
 
+NOT_FINITE = re.compile(r"(?i)[-+]?(?:nan|inf|infinity)")
 _MISSING = {"", "-", "\\n", "null", "(null)", "none", "nil", "na", "n/a", "#n/a", "<na>", "no bid"}
 _PARTS = re.compile(
     rf"(?P<sign>[-+\u2212]?)(?P<before>{CURRENCY_MARK})? ?"
@@ -24,12 +24,10 @@ _WRITTEN_WITH = {
     )
     for mark, group in (".,", ",.")
 }
-_PLAIN = re.compile(r"(?![1-9][0-9]{0,2}\.[0-9]{3}$)[0-9]{1,30}(?:\.[0-9]{1,30})?")
-
-
-def is_plain(cell: str) -> bool:
-    """Whether a cell is digits with at most a decimal point, and can mean nothing else."""
-    return _PLAIN.fullmatch(cell) is not None
+TWO_READINGS = r"[1-9][0-9]{0,2}\.[0-9]{3}$"
+"""A number whose point may be a decimal mark or a thousands mark."""
+_PLAIN = re.compile(rf"(?!{TWO_READINGS})[0-9]{{1,30}}(?:\.[0-9]{{1,30}})?")
+"""Digits with at most a decimal point, which can mean nothing else."""
 
 
 def _split(cell: str) -> tuple[re.Match[str] | None, list[str]]:
@@ -45,7 +43,7 @@ def is_missing(cell: str) -> bool:
     return cell.casefold() in _MISSING
 
 
-class NumberReader:
+class Numerals:
     """`1,234` and `1.234` can each be read in two ways. The other numbers of the table decide."""
 
     def __init__(self, others: Callable[[], Iterable[str]], separator: str) -> None:
@@ -54,7 +52,7 @@ class NumberReader:
 
     def parse(self, cell: str) -> tuple[Decimal, str]:
         """A cell's number, and its unit: a currency, `%` or nothing."""
-        if is_plain(cell):
+        if _PLAIN.fullmatch(cell):
             return Decimal(cell), ""
         parts, marks = _split(cell)
         if parts is None or not marks or (parts["sign"] and parts["digits"][0] == "-"):
@@ -71,8 +69,12 @@ class NumberReader:
         unit = max(parts["before"] or "", parts["after"] or "", key=len)  # "$5 CAD" is in CAD.
         return (number if parts["sign"] in ("", "+") else -number), unit
 
-    def plain(self, cell: str) -> float:
-        """A number that is no amount of money. It may be a percentage."""
+    def plain(self, cell: str) -> float | None:
+        """A number that is no amount of money, or None if it is missing. It may be a percentage."""
+        if is_missing(cell):
+            return None
+        if NOT_FINITE.fullmatch(cell):
+            return float(cell)
         number, unit = self.parse(cell)
         if unit not in ("", "%"):
             raise InvalidInputError(f"{quote(cell)} is not a plain number")
@@ -83,7 +85,7 @@ class NumberReader:
         seen: set[str] = set()
         unsure = False
         for cell in self._others():
-            if is_plain(cell):
+            if _PLAIN.fullmatch(cell):
                 seen.update("." if "." in cell else "")
             elif len(marks := _split(cell)[1]) == 1:
                 seen.add(marks[0])
@@ -93,20 +95,3 @@ class NumberReader:
             return seen.pop() if len(seen) == 1 else None
         # Spreadsheets that write decimal commas separate their cells with semicolons.
         return None if unsure or self._separator == ";" else "."
-
-
-class Numerals(NumberReader):
-    """Reads the numbers in some columns of a table."""
-
-    def __init__(self, table: Table[Any], columns: Sequence[int]) -> None:
-        super().__init__(
-            lambda: (cells[column] for _, cells in table.rows() for column in columns),
-            table.separator,
-        )
-        self._table = table
-
-    def read(self, line: int, cells: list[str], column: int) -> tuple[Decimal, str]:
-        try:
-            return self.parse(cells[column])
-        except InvalidInputError as error:
-            raise self._table.error(line, error, column) from None

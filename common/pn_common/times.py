@@ -8,7 +8,7 @@ from email.utils import parsedate_tz
 from functools import cached_property
 
 from pn_common.errors import InvalidInputError
-from pn_common.tables import quote
+from pn_common.text import quote
 
 _DATES = ("%Y/%m/%d", "%Y-%m-%d", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%d %b %Y", "%b %d, %Y")
 _SHORT_DATES = ("%m/%d/%y", "%d/%m/%y")
@@ -39,17 +39,20 @@ class Times:
     def __init__(self, column: Callable[[], Iterable[str]]) -> None:
         self._column = column
 
-    def read(self, cell: str) -> datetime | None:
-        """None where the column does not show whether the day or the month comes first."""
+    def read(self, cell: str, strict: bool) -> datetime | None:
+        """None where the column does not show whether the day or the month comes first.
+
+        A cell that is no time is refused if `strict`, and is otherwise None too.
+        """
         with suppress(ValueError, OverflowError):
             time = datetime.fromisoformat(cell)
             return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
         readings = {_read(_without_zone(cell), form) for form in self._formats}
-        if len(readings) > 1:
-            return None
-        if readings and (local := readings.pop()):
+        if len(readings) == 1 and (local := readings.pop()):
             with suppress(OverflowError):
                 return local.replace(tzinfo=UTC) - _offset(cell)
+        if len(readings) > 1 or not strict:
+            return None
         raise InvalidInputError(
             f"{quote(cell)} is not a time like 2026-03-31T14:00:00Z, or not like the other times "
             "in its column; correct or empty it"

@@ -69,7 +69,7 @@ def test_every_form_of_a_bid_file_runs_the_same_auction(site, name, auction, con
         ("bidder,slot,bid\nacme,,1\n", "line 2: a bid needs a bidder and a slot"),
         ('{"bids": {"a": {"men": 1}, "a": {"men": 2}}}', "'a' appears twice"),
         ('{"bids": {}, "floor": {"men": 1}}', "unknown key 'floor'.*'floors'"),
-        ('{"bids": {}, "floors": {"men": NaN}}', "floor for 'men' is 'nan'"),
+        ('{"bids": {}, "floors": {"men": NaN}}', "floor for 'men' is 'NaN'"),
         ('{"bids": {"a": {"men": 1e999999999}}}', "give an amount"),
         ('{"bids": {"a": {"men": true}}}', "give an amount"),
         ('{"bids": [{"bidder_id": "a", "price_micros": {"men": 0.5}}]}', "integer"),

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from pn_common.errors import InvalidInputError
-from pn_common.tables import quote
+from pn_common.text import quote
 from pn_core.database import Database, StoreUnavailableError, fingerprint
 from pn_core.labels.handouts import note_handout, recent_handouts
 from pn_core.labels.health import StoreHealth

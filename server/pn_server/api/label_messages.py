@@ -8,7 +8,7 @@ import numpy as np
 from pn_common.errors import InvalidInputError
 from pn_common.labels import MAX_VOTES, split_cells
 from pn_common.layout import Layout
-from pn_common.tables import quote
+from pn_common.text import quote
 from pn_core.labels.grid import Grid, layout_of
 from pn_core.labels.matching import Matched, count_misfits, match
 from pn_core.labels.questions import allocation_ids, question_id

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from pn_common.errors import InvalidInputError, NotFoundError, PreferenceNetError
 from pn_common.labels import MAX_QUESTIONS, withdrawable_id
-from pn_common.tables import quote
+from pn_common.text import quote
 from pn_core.bundles.bundle import Bundle
 from pn_core.labels.grid import Grid
 from pn_core.labels.questions import Questions, choose

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from pn_common.errors import InvalidInputError
-from pn_common.tables import read_text
+from pn_common.text import read_text
 from pn_core.settings import complaints, require
 from pn_trainer.specs.common import Spec
 from pn_trainer.specs.ranked import RankedSpec

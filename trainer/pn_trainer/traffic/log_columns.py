@@ -9,8 +9,7 @@ from pydantic import Field, StrictInt, StrictStr
 from pn_common.bid_columns import BidColumns
 from pn_common.columns import Choices, Column
 from pn_common.currencies import Unit
-from pn_common.errors import InvalidInputError
-from pn_common.tables import MissingColumnError, fold
+from pn_common.text import explained, fold
 from pn_core.settings import AnyCase, Section
 
 FILE = "file"
@@ -73,10 +72,8 @@ class Wanted:
 
     def understand(self, header: Sequence[str]) -> BidColumns:
         """The columns of a header. Attributes have the roles `attribute NAME`, `context NAME`."""
-        try:
+        with explained(hint=_HINT):
             return self._columns(header)
-        except InvalidInputError as error:
-            raise type(error)(f"{error} ({_HINT})") from None
 
     def keyed_by_file(self, header: Sequence[str]) -> bool:
         return FILE in self.columns.given().get("auction", ()) and FILE not in header
@@ -92,22 +89,20 @@ class Wanted:
                 given[f"attribute {name}"] = (named.attributes.get(name, name),)
         given |= {f"context {name}": (named.context.get(name, name),) for name in self.context}
         found = BidColumns(header, Choices(given, named.ignore, named.unit), self.currency)
-        if "auction" not in given:
-            found.required("auction")
-        found.required("bidder")
-        bid = found.required("bid")
-        if self.slots and found.usual("slot") is None and len(self.slots) > 1:
-            raise MissingColumnError("it has no column for 'slot'")
-        for role in () if self.slots else ("quality", "segment", "positions"):
-            found.usual(role)
-        found.usual("time")
-        found.usual("date")
+        for role in ["auction", "bidder", "bid", *["slot"] * (len(self.slots) > 1)]:
+            found.require(role)
+        for role in [
+            *(["slot"] if self.slots else ["quality", "segment", "positions"]),
+            "time",
+            "date",
+        ]:
+            found.find(role)
         if self.surveying:
-            found.usual("slot")
-            found.usual("floor")
+            found.find("slot")
+            found.find("floor")
             found.find_currencies()
             return found
-        found.settle_money([bid], self.slots)
+        found.settle_money(self.slots)
         for role in (role for role, column in named if column == role):
             found.require(role, role)
         return found

@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from pn_common.errors import InvalidInputError
-from pn_common.tables import is_json_list
+from pn_common.text import is_json_list
 
 _MAX_KEYS = 1000
 

@@ -1,12 +1,14 @@
 """Reads a bid log: tables in a file, a folder or a glob, or the server's own auction log."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from pn_common.errors import InvalidInputError
-from pn_common.tables import quote
-from pn_trainer.traffic.log_auctions import Auctions
+from pn_common.text import listed, quote
+from pn_trainer.traffic.log_auctions import note_skipped, to_log
+from pn_trainer.traffic.log_checks import refuse_merged_auctions, refuse_two_spellings
 from pn_trainer.traffic.log_columns import LogColumns, Wanted
 from pn_trainer.traffic.log_rows import LogRows
 from pn_trainer.traffic.log_served import served_batches, served_files
@@ -38,42 +40,39 @@ def read_log(
 
 def _read(path: Path, wanted: Wanted, mechanism: str, max_rows: int) -> BidLog:
     files = log_files(path)
-    rows = LogRows(wanted, files, max_rows)
+    rows = LogRows(wanted, os.path.commonpath([file.parent for file in files]), max_rows)
     notes: list[str] = []
     served = served_files(path, files)
-    for file in served:
-        for batch in served_batches(file, mechanism, wanted):
+    batches = (
+        served_batches(served, mechanism, wanted) if served else read_batches(files, wanted, notes)
+    )
+    for batch in batches:
+        with library_errors(batch.source):
             rows.add(batch)
-    for file in () if served else files:
-        # Jobs that export a log in parts leave some of them empty.
-        if len(files) == 1 or file.stat().st_size:
-            with library_errors(file):
-                for batch in read_batches(file, wanted, notes):
-                    notes.append(batch.columns.summary())
-                    rows.add(batch)
     notes = list(dict.fromkeys(notes))
-    if rows.other_slots:
-        count = rows.other_slots.total()
-        notes.append(f"Skipped {count:,} row{'s' * (count != 1)} for {rows.skipped_slots()}.")
+    others = sorted(rows.other_slots, key=lambda name: (-rows.other_slots[name], name))
+    other_slots = f"slots that the spec does not have ({listed(others, 5)})"
+    note_skipped(notes, rows.other_slots.total(), f"for {other_slots}")
     if rows.share_kept < 1:
         notes.append(
             f"The log has {rows.rows_read:,} rows, so 1 auction in {1 / rows.share_kept:,.0f} was "
             "sampled, with all of its rows. Other counts are of that sample."
         )
-    if len(rows):
-        auctions = Auctions(rows, notes)
+    if rows.rows_kept:
+        table = rows.take()
         if not served:
-            auctions.check()
-        if len((log := auctions.to_log(files)).auction):
+            refuse_merged_auctions(table, wanted)
+            refuse_two_spellings(table, notes)
+        if len((log := to_log(table, wanted, rows.times_unsure, notes, files)).auction):
             return log
-    if len(rows.other_slots) == len(wanted.slots) == 1 and not len(rows):
-        (only,) = rows.other_slots
+    elif len(others) == len(wanted.slots) == 1:
+        (only,) = others
         log = _read(path, replace(wanted, slots=[only]), mechanism, max_rows)
         log.notes.append(f"The log's only slot, {quote(only)}, stands for {quote(*wanted.slots)}.")
         return log
-    if rows.other_slots:
+    if others:
         raise InvalidInputError(
-            f"{path} has bids only for {rows.skipped_slots()}; list them in auction.slots, or "
+            f"{path} has bids only for {other_slots}; list them in auction.slots, or "
             "set the column aside with columns = { ignore = [...] }"
         )
     raise InvalidInputError(f"{path} has no bids" + f" for {mechanism}" * bool(served))

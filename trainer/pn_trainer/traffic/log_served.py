@@ -22,7 +22,7 @@ def served_files(path: Path, files: list[Path]) -> list[Path]:
     return [path] if served and is_auction_log(path) else served
 
 
-def served_batches(path: Path, mechanism: str, wanted: Wanted) -> Iterator[Batch]:
+def served_batches(paths: list[Path], mechanism: str, wanted: Wanted) -> Iterator[Batch]:
     """Bids that lost to a floor or for want of a seat are values like any other, and are kept."""
     attributes = {name: f"attribute {name}" for name in wanted.attributes}
     context = {name: f"context {name}" for name in wanted.context}
@@ -31,16 +31,17 @@ def served_batches(path: Path, mechanism: str, wanted: Wanted) -> Iterator[Batch
     schema = dict.fromkeys(text, pl.String()) | dict.fromkeys(_NUMBERS, pl.Float64())
     named = LogColumns.model_validate({"attributes": attributes, "context": context})
     columns = replace(wanted, columns=named).understand(list(schema))
-    rows = (
-        row | {"line": number}
-        for number, entry in enumerate(read_entries(path), start=1)
-        if entry.request.mechanism == mechanism
-        for row in _rows(entry, ranked=not wanted.slots)
-    )
-    while some := list(islice(rows, _BATCH_ROWS)):
-        frame = pl.from_dicts(some, schema={**schema, "line": pl.UInt32()}, strict=False)
-        by_place = frame.rename({name: str(place) for place, name in enumerate(schema)})
-        yield Batch(str(path), columns, by_place.lazy(), numbered_by="auction")
+    for path in paths:
+        rows = (
+            row | {"line": number}
+            for number, entry in enumerate(read_entries(path), start=1)
+            if entry.request.mechanism == mechanism
+            for row in _rows(entry, ranked=not wanted.slots)
+        )
+        while some := list(islice(rows, _BATCH_ROWS)):
+            frame = pl.from_dicts(some, schema={**schema, "line": pl.UInt32()}, strict=False)
+            by_place = frame.rename({name: str(place) for place, name in enumerate(schema)})
+            yield Batch(str(path), columns, by_place.lazy(), numbered_by="auction")
 
 
 def _rows(entry: Entry, *, ranked: bool) -> Iterator[_Row]:

@@ -1,35 +1,32 @@
 """The files of a bid log, read with Polars a batch at a time, so that any size fits in memory."""
 
-import bz2
 import codecs
 import glob
-import gzip
 import io
-import lzma
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain, islice, pairwise
 from pathlib import Path
-from typing import Any
-from zipfile import ZipFile
 
 import fastexcel
 import polars as pl
 import zstandard
 
 from pn_common.bid_columns import BidColumns
+from pn_common.columns import MissingColumnError, no_header
 from pn_common.errors import InvalidInputError, NotFoundError
-from pn_common.tables import (
+from pn_common.tables import Row, Table
+from pn_common.text import (
+    ARCHIVE_ERRORS,
+    OLD_WORKBOOK,
+    PARQUET,
+    UNPACKERS,
     ZIP,
-    ZIP_ERRORS,
-    MissingColumnError,
-    Table,
     decode,
     is_json_list,
-    no_header,
     quote,
-    zipped_table,
+    unpacked,
 )
 from pn_trainer.traffic.log_columns import Wanted
 from pn_trainer.traffic.log_json import json_rows
@@ -38,30 +35,11 @@ from pn_trainer.traffic.log_workbook import sheets_as_csv
 _BLOCK_CHARACTERS = 2**23
 _LONGEST_LINE = 2**20
 _BATCH_ROWS = 500_000
-
-
-def _unzip(file: Path, mode: str, encoding: str | None = None) -> Any:
-    with ZipFile(file) as archive:
-        if (name := zipped_table(archive)) is None:
-            raise InvalidInputError(f"{file} must hold exactly one CSV or TSV file; unpack it")
-        member = archive.open(name)
-    return member if mode == "rb" else io.TextIOWrapper(member, encoding)
-
-
-_UNPACKERS: dict[bytes, Callable[..., Any]] = {
-    ZIP: _unzip,
-    b"\x1f\x8b": gzip.open,
-    b"\x28\xb5\x2f\xfd": zstandard.open,
-    b"BZh": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-}
+_UNPACKERS = {**UNPACKERS, b"\x28\xb5\x2f\xfd": zstandard.open}
 _TABLES = {".csv", ".tsv", ".parquet", ".pq", ".jsonl", ".ndjson", ".json", ".xlsx", ".xls"}
 _PACKED = {".gz", ".zst", ".bz2", ".xz", ".zip"}
-_READ_ERRORS = (
-    *ZIP_ERRORS,
-    *(pl.exceptions.PolarsError, pl.exceptions.PanicException, fastexcel.FastExcelError),
-    *(OSError, lzma.LZMAError, zstandard.ZstdError),
-)
+_POLARS_ERRORS = pl.exceptions.PolarsError, pl.exceptions.PanicException
+_READ_ERRORS = *ARCHIVE_ERRORS, *_POLARS_ERRORS, fastexcel.FastExcelError, zstandard.ZstdError
 
 
 @dataclass(frozen=True)
@@ -74,6 +52,11 @@ class Batch:
     separator: str = ","
     numbered_by: str = "line"
     from_workbook: bool = False
+
+    @property
+    def numbered(self) -> str:
+        """What comes before a row's number in a message."""
+        return f"{self.source}, {self.numbered_by}"
 
 
 def log_files(path: Path) -> list[Path]:
@@ -99,7 +82,7 @@ def _is_table(name: Path) -> bool:
 
 
 @contextmanager
-def library_errors(file: Path) -> Iterator[None]:
+def library_errors(file: Path | str) -> Iterator[None]:
     """Turns what a library raises for a damaged file into a message for the user."""
     try:
         yield
@@ -108,16 +91,24 @@ def library_errors(file: Path) -> Iterator[None]:
         raise InvalidInputError(f"{file} cannot be read as a table of bids: {cause}") from None
 
 
-def read_batches(file: Path, wanted: Wanted, notes: list[str]) -> Iterator[Batch]:
+def read_batches(files: list[Path], wanted: Wanted, notes: list[str]) -> Iterator[Batch]:
+    # Jobs that export a log in parts leave some of them empty.
+    for file in [file for file in files if file.stat().st_size] or files[:1]:
+        with library_errors(file):
+            for batch in _batches(file, wanted, notes):
+                notes.append(batch.columns.summary())
+                yield batch
+
+
+def _batches(file: Path, wanted: Wanted, notes: list[str]) -> Iterator[Batch]:
     """The kind of file is told by its first bytes, since exports are often misnamed."""
     with file.open("rb") as opened:
         start = opened.read(8)
-    if start.startswith(b"PAR1"):
+    if start.startswith(PARQUET):
         return _parquet(file, wanted)
-    if start.startswith((ZIP, b"\xd0\xcf\x11\xe0")) and file.suffix.lower() != ".zip":
+    if start.startswith((ZIP, OLD_WORKBOOK)) and file.suffix.lower() != ".zip":
         return _workbook(file, wanted, notes)
-    unpack = next((each for magic, each in _UNPACKERS.items() if start.startswith(magic)), open)
-    blocks = _blocks(file, unpack)
+    blocks = _blocks(file)
     first = next(blocks, "")
     if first.lstrip().startswith("{"):
         return _json(file, chain([first], blocks), wanted)
@@ -133,7 +124,7 @@ def _by_place(
     try:
         columns = wanted.understand(header)
     except InvalidInputError as error:
-        raise no_header(file, error, header) from None
+        raise no_header(file, header, error) from None
     rows = rows.select(pl.nth(place).alias(str(place)) for place in range(len(header)))
     return Batch(str(file), columns, rows.with_row_index("line", first), ",", numbered_by)
 
@@ -162,12 +153,13 @@ def _workbook(file: Path, wanted: Wanted, notes: list[str]) -> Iterator[Batch]:
         raise refusals[0]
 
 
-def _blocks(file: Path, unpack: Callable[..., Any]) -> Iterator[str]:
+def _blocks(file: Path) -> Iterator[str]:
     """The text in stretches of whole rows, each line ended by a line feed."""
-    with unpack(file, "rb") as packed:
-        wide = packed.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    # Latin-1 passes the bytes through, and `decode` then tells UTF-8 from Windows-1252.
-    with unpack(file, "rt", encoding="utf-16" if wide else "latin-1") as text:
+    with file.open("rb") as opened:
+        content = io.BufferedReader(unpacked(opened, _UNPACKERS))
+        wide = content.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        # Latin-1 passes the bytes through, and `decode` then tells UTF-8 from Windows-1252.
+        text = io.TextIOWrapper(content, "utf-16" if wide else "latin-1")
         while block := text.read(_BLOCK_CHARACTERS):
             parts, room = [block, text.readline(_LONGEST_LINE)], _LONGEST_LINE
             quotes = sum(part.count('"') for part in parts)
@@ -193,7 +185,7 @@ def _json(file: Path, blocks: Iterable[str], wanted: Wanted) -> Iterator[Batch]:
 
 
 def _delimited(file: Path, first: str, blocks: Iterator[str], wanted: Wanted) -> Iterator[Batch]:
-    table = Table(file, first, wanted.understand, by_position=wanted.columns.by_position)
+    table = Table(file, first, wanted.understand, wanted.columns.by_position)
     *above, body = first.split("\n", table.header_line)
     line = table.header_line + 1
     for block, following in pairwise(chain(filter(None, chain([body], blocks)), [""])):
@@ -202,7 +194,7 @@ def _delimited(file: Path, first: str, blocks: Iterator[str], wanted: Wanted) ->
         rows = _irregular_rows(table, block, line) if regular is None else regular
         if not following and rows.height:
             last_line, *cells = rows.row(-1)
-            table.refuse_totals(last_line, cells)
+            Row(table, last_line, cells).refuse_totals()
         yield Batch(str(file), table.columns, rows.lazy(), table.separator)
         line += block.count("\n")
 
@@ -229,9 +221,9 @@ def _regular_rows(table: Table[BidColumns], block: str, line: int) -> pl.DataFra
 
 def _irregular_rows(table: Table[BidColumns], block: str, line: int) -> pl.DataFrame:
     """By the reader of bid files, which takes what people type and names the line of a fault."""
-    rows = table.rows_in(io.StringIO(block), line, table.columns.used)
+    rows = table.rows_in(io.StringIO(block), line, table.columns.of())
     schema: dict[str, type[pl.DataType]] = {"line": pl.UInt32, **_schema(table)}
     parts = [pl.DataFrame(schema=schema)]
-    while some := [(line, *cells) for line, cells in islice(rows, 20_000)]:
+    while some := [(row.line, *row.cells) for row in islice(rows, 20_000)]:
         parts.append(pl.DataFrame(some, schema=schema, orient="row"))
     return pl.concat(parts)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tomlkit
 
-from pn_common.tables import quote
+from pn_common.text import quote
 from pn_core.formats.ranked.settings import MAX_POSITIONS, MAX_SEGMENTS
 from pn_trainer.traffic.log_columns import LogColumns
 from pn_trainer.traffic.log_survey import Survey

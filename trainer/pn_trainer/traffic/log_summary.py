@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pn_common.money import in_short_units
-from pn_common.tables import quote
+from pn_common.text import quote
 from pn_trainer.traffic.log_table import BidLog, Coded
 
 _SHOWN_VALUES = 6

@@ -12,7 +12,7 @@ import polars as pl
 from pn_common.currencies import CURRENCY_MARK, currencies_of
 from pn_common.errors import InvalidInputError
 from pn_common.numerals import is_missing
-from pn_common.tables import fold, quote
+from pn_common.text import fold, quote
 from pn_core.auction_log.files import read_entries
 from pn_core.records import MAX_ATTRIBUTES
 from pn_trainer.traffic.log_columns import LogColumns, Wanted
@@ -50,28 +50,22 @@ def survey_log(path: Path, columns: LogColumns, mechanism: str = "") -> Survey:
     files = log_files(path)
     if served := served_files(path, files):
         return _survey_served(served[0], mechanism)
-    batches = _batches(files, Wanted(columns, "", surveying=True))
+    batches = read_batches(files, Wanted(columns, "", surveying=True), [])
     if (first := next(batches, None)) is None:
         raise InvalidInputError(f"{path} has no bids")
     with library_errors(path):
         sample = first.rows.head(_SAMPLE).collect()
         survey = Survey(_currency(first, sample))
-        if first.columns.find("slot") is None:
+        if "slot" not in first.columns:
             _sort_columns(survey, first, sample)
         else:
             survey.slots = _slots(chain([first], batches))
     return survey
 
 
-def _batches(files: list[Path], wanted: Wanted) -> Iterator[Batch]:
-    for file in files:
-        with library_errors(file):
-            yield from read_batches(file, wanted, []) if file.stat().st_size else ()
-
-
 def _currency(batch: Batch, sample: pl.DataFrame) -> str:
     """The first that is stated. Reading the log then refuses any other."""
-    bid = batch.columns.require("bid")
+    bid = batch.columns["bid"]
     cells = sample[str(bid)].cast(pl.String).str.extract(f"({CURRENCY_MARK})")
     columns = [sample[str(place)].cast(pl.String) for place in batch.columns.places["currency"]]
     marks = [batch.columns.money[bid].currency]
@@ -85,7 +79,7 @@ def _slots(batches: Iterator[Batch]) -> list[str]:
     rows: Counter[str] = Counter()
     spelled: dict[str, str] = {}
     for batch in batches:
-        slot = pl.col(str(batch.columns.require("slot"))).cast(pl.String).str.strip_chars()
+        slot = pl.col(str(batch.columns["slot"])).cast(pl.String).str.strip_chars()
         counts = batch.rows.group_by(slot, maintain_order=True).len().collect()
         for name, count in counts.drop_nulls().iter_rows():
             if not is_missing(name):
@@ -115,13 +109,13 @@ def _sort_columns(survey: Survey, batch: Batch, sample: pl.DataFrame) -> None:
         of_auction = bool(auction) and is_fixed_by(auction, cells.name)
         if _AUDIENCE.search(fold(title)):
             survey.audience += [title] * of_auction
-        elif is_fixed_by([str(columns.require("bidder"))], cells.name):
+        elif is_fixed_by([str(columns["bidder"])], cells.name):
             # One value for each bidder is only another name for it.
-            if len(values) < sample[str(columns.require("bidder"))].n_unique():
+            if len(values) < sample[str(columns["bidder"])].n_unique():
                 survey.attributes.append(title)
         elif in_words and of_auction:
             survey.context.append(title)
-    if len(survey.audience) == 1 and columns.find("segment") is None:
+    if len(survey.audience) == 1 and "segment" not in columns:
         survey.segment = survey.audience.pop()
     del survey.attributes[MAX_ATTRIBUTES:], survey.context[MAX_ATTRIBUTES:]
 

@@ -8,7 +8,7 @@ from zipfile import ZipFile, is_zipfile
 import fastexcel
 
 from pn_common.errors import InvalidInputError
-from pn_common.tables import MAX_FILE_BYTES
+from pn_common.text import MAX_FILE_BYTES
 
 _MAX_SHEET_CELLS = 20_000_000
 _CELL = re.compile(rb' r="([A-Z]{1,3})([0-9]{1,9})"')

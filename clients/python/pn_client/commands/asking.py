@@ -11,7 +11,7 @@ from pn_client.commands.terminal import counted
 from pn_client.label_grid import LabelGrid
 from pn_client.picture import Picture, sides_of
 from pn_client.survey.wording import wording_for
-from pn_common.tables import quote
+from pn_common.text import quote
 
 _PROMPTS: dict[Kind, tuple[str, dict[str, Said]]] = {
     "verdict": (

@@ -16,7 +16,7 @@ from pn_client.files.bid_json import micros_of, read_bid_json
 from pn_common.columns import Choices
 from pn_common.errors import InvalidInputError
 from pn_common.names import Names
-from pn_common.tables import read_text
+from pn_common.text import read_text
 from preferencenet.v1 import auction_pb2 as pb
 
 

@@ -1,18 +1,23 @@
 """Auctions from a CSV file of bids. The formats are in docs/files.md."""
 
+import re
+from collections import defaultdict
 from collections.abc import Sequence
-from itertools import islice
 from pathlib import Path
 
-from pn_client.files.bid_rows import BidFileColumns, BidRow, understand
-from pn_common.columns import Choices
+from pn_common.bid_columns import BidColumns
+from pn_common.columns import Choices, MissingColumnError
 from pn_common.errors import InvalidInputError
-from pn_common.names import Names, spelled_twice
-from pn_common.numerals import Numerals
-from pn_common.tables import NO_TEXT, Table, quote
+from pn_common.names import NO_NAME, Names, read_id, read_name, spelled_twice
+from pn_common.numerals import NOT_FINITE
+from pn_common.tables import Row, Table
+from pn_common.text import explained, quote
 from preferencenet.v1.auction_pb2 import FORMAT_RANKED, Bid, Mechanism, RunAuctionRequest
 
 _ROLES = ("auction", "bidder", "bid", "floor", "currency", "date")
+_RANKED_ROLES = ("quality", "ad", "segment", "positions")
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
+_HINT = "map columns with --column ROLE=HEADER, and set one aside with --ignore HEADER"
 
 
 def read_bid_table(
@@ -23,147 +28,178 @@ def read_bid_table(
     A price that the server would reject is passed on, so that it shows among the rejected bids.
     """
     keys = [*mechanism.ranked.attributes, *mechanism.ranked.context]
-    kind = _RankedAuction if mechanism.format == FORMAT_RANKED else _SlotsAuction
-    choices.check_roles([*_ROLES, *kind.ROLES, *(keys or mechanism.slots)])
-    table = Table(
-        path,
-        text,
-        lambda header: understand(header, choices, mechanism),
-        by_position=choices.by_position,
+    ranked = mechanism.format == FORMAT_RANKED
+    choices.check_roles(
+        [*_ROLES, *([*_RANKED_ROLES, *keys] if ranked else ["slot", *mechanism.slots])]
     )
+
+    def understand(header: Sequence[str]) -> BidColumns:
+        with explained(hint=_HINT):
+            columns = BidColumns(header, choices, mechanism.currency)
+            columns.require("bidder")
+            for key in keys:
+                columns.find(key, key)
+            if ranked:
+                columns.require("bid")
+            else:
+                _find_slots(columns, mechanism.slots)
+            for role in [*_RANKED_ROLES * ranked, "auction", "date"]:
+                columns.find(role)
+            columns.settle_money(() if ranked else mechanism.slots)
+            return columns
+
+    table = Table(path, text, understand, choices.by_position)
     _find_segment(table, mechanism.ranked.segments)
-    columns, notes = table.columns, [table.columns.summary()]
-    numerals = Numerals(table, columns.numeric)
-    auctions: dict[tuple[str, ...], _Auction] = {}
-    for line, cells in table.rows(columns.used):
-        row = BidRow(table, numerals, line, cells, notes)
-        key = tuple(row.ids("auction"))
-        if not all(key):
+    columns, reader = table.columns, _Reader(table, mechanism)
+    auctions: dict[tuple[str, ...], list[Row]] = defaultdict(list)
+    for row in table.rows(columns.of()):
+        for place in columns.of("currency"):
+            row.read(place, columns.check_currency)
+        if not all(key := tuple(row.read(place, read_id) or "" for place in columns.of("auction"))):
             raise row.error("its auction is empty")
-        if key not in auctions:
-            auctions[key] = kind("/".join(key), mechanism)
-        auctions[key].shared(row, "date")
-        auctions[key].add(row)
-    try:
-        return [auction.finish() for auction in auctions.values()] or [RunAuctionRequest()], notes
-    except InvalidInputError as error:
-        raise InvalidInputError(f"{path}: {error}") from None
+        auctions[key].append(row)
+    requests = [reader.request("/".join(key), rows) for key, rows in auctions.items()]
+    return requests or [RunAuctionRequest()], reader.notes
 
 
-def _find_segment(table: Table[BidFileColumns], segments: Sequence[str]) -> None:
-    """A column such as `Gender` is known by holding nothing but the mechanism's segments."""
-    if not segments or "segment" in table.columns.places:
+def _find_slots(columns: BidColumns, slots: Sequence[str]) -> None:
+    """A file has one row for each bid, or one for each bidder with a column for each slot."""
+    if columns.find("bid"):
+        if len(slots) > 1:
+            columns.require("slot")
+        columns.find("slot", "slot", "slot_id")
         return
-    names, rows = Names(segments), [cells for _, cells in islice(table.rows(), 1000)]
-    values = {place: {row[place] for row in rows} - {*NO_TEXT} for place in table.columns.free()}
+    for slot in columns.places.keys() & slots:
+        columns.places[f"bid of {slot}"] = columns.places.pop(slot)
+    columns.find_for_slots("bid", slots, [""])
+    missing = [slot for slot in slots if f"bid of {slot}" not in columns]
+    if len(missing) == len(slots):
+        raise MissingColumnError("it has no column for 'bid', nor one for each slot")
+    if missing:
+        # Read as "no bids", a mistyped header would go unnoticed.
+        raise InvalidInputError(
+            f"there is no column for the slot {quote(missing[0])}; add one, and leave it empty "
+            "if nobody bids"
+        )
+
+
+def _find_segment(table: Table[BidColumns], segments: Sequence[str]) -> None:
+    """A column such as `Gender` is known by holding nothing but the mechanism's segments."""
+    if all(map(str.isdigit, segments)) or "segment" in table.columns:
+        return
+    names, rows = Names(segments), table.sample()
+    values = {place: {row[place] for row in rows} - {*NO_NAME} for place in table.columns.free()}
     found = [place for place, cells in values.items() if cells and all(map(names.find, cells))]
-    if len(found) == 1 and not all(map(str.isdigit, segments)):
+    if len(found) == 1:
         table.columns.places["segment"] = found
 
 
-class _Auction:
-    ROLES: Sequence[str] = ()
-
-    def __init__(self, request_id: str, mechanism: Mechanism) -> None:
-        self.request = RunAuctionRequest(request_id=request_id)
-        self.mechanism = mechanism
-        self._shared: dict[str, str] = {}
-
-    def add(self, row: BidRow) -> None:
-        raise NotImplementedError
-
-    def shared(self, row: BidRow, role: str) -> str:
-        """What this and earlier rows say of the whole auction."""
-        if (text := row.text(role)) and self._shared.setdefault(role, text) != text:
-            raise row.error(
-                f"an earlier row of this auction has another {role}. If they are separate "
-                "auctions, give --column auction=HEADER for each column that tells them apart"
-            )
-        return self._shared.get(role, "")
-
-    def finish(self) -> RunAuctionRequest:
-        bidders = [bid.bidder_id for bid in self.request.bids or self.request.candidates]
-        if cause := spelled_twice(bidders):
-            raise InvalidInputError(cause)
-        return self.request
-
-
-class _SlotsAuction(_Auction):
-    """One row for each bid, or one for each bidder with a column for each slot."""
-
-    ROLES = ("slot",)
-
-    def __init__(self, request_id: str, mechanism: Mechanism) -> None:
-        super().__init__(request_id, mechanism)
+class _Reader:
+    def __init__(self, table: Table[BidColumns], mechanism: Mechanism) -> None:
+        self.notes = [table.columns.summary()]
+        self._columns, self._mechanism = table.columns, mechanism
+        self._numerals = table.numerals(table.columns.amounts() + table.columns.of("quality"))
         self._slots, self._bidders = Names(mechanism.slots), Names(mechanism.bidder_ids)
-        self._bids: dict[str, Bid] = {}
 
-    def add(self, row: BidRow) -> None:
-        if "bid" in row.columns.places:
-            typed = row.text("slot") if "slot" in row.columns.places else self.mechanism.slots[0]
-            prices = {self._slots.find(typed) or typed: row.bid(row.columns.require("bid"))}
+    def request(self, request_id: str, rows: list[Row]) -> RunAuctionRequest:
+        request = RunAuctionRequest(request_id=request_id)
+        _shared(rows, "date")
+        if self._mechanism.format == FORMAT_RANKED:
+            self._add_page(request, rows)
+            self._add_candidates(request, rows)
         else:
-            prices = {slot: row.bid(place) for slot, place in row.columns.slot_bids.items()}
-        floors = dict.fromkeys(prices, row.micros(row.columns.find("floor")))
-        for slot, place in row.columns.slot_floors.items():
-            if (own := row.micros(place)) is not None:
-                floors[slot] = max(own, floors.get(slot) or 0)
-        for slot, floor in floors.items():
-            if floor is not None and self.request.floor_micros.setdefault(slot, floor) != floor:
-                raise row.error(f"an earlier row gives {quote(slot)} another floor")
-        given = {slot: micros for slot, micros in prices.items() if micros is not None}
-        if given and not (row.bidder and all(given)):
-            raise row.error("a bid needs a bidder and a slot")
-        if not (bidder := row.bidder):
-            return
-        bidder = self._bidders.find(bidder) or bidder
-        if bidder not in self._bids:
-            self._bids[bidder] = self.request.bids.add(bidder_id=bidder)
-        for slot, micros in given.items():
-            if slot in self._bids[bidder].price_micros:
-                raise row.error(f"{quote(bidder)} bids on {quote(slot)} twice; keep one")
-            self._bids[bidder].price_micros[slot] = micros
+            self._add_bids(request, rows)
+        if cause := spelled_twice(bid.bidder_id for bid in request.bids or request.candidates):
+            raise InvalidInputError(f"{rows[0].table.path}: {cause}")
+        return request
 
+    def _add_bids(self, request: RunAuctionRequest, rows: list[Row]) -> None:
+        slots = self._mechanism.slots
+        bids: dict[str, Bid] = {}
+        for row in rows:
+            if "bid" in self._columns:
+                typed = (read_name(row["slot"]) or "") if "slot" in self._columns else slots[0]
+                prices = {self._slots.find(typed) or typed: self._bid(row, "bid")}
+            else:
+                prices = {slot: self._bid(row, f"bid of {slot}") for slot in slots}
+            floors = dict.fromkeys(prices, self._micros(row, "floor"))
+            for slot in slots:
+                if (own := self._micros(row, f"floor of {slot}")) is not None:
+                    floors[slot] = max(own, floors.get(slot) or 0)
+            for slot, floor in floors.items():
+                if floor is not None and request.floor_micros.setdefault(slot, floor) != floor:
+                    raise row.error(f"an earlier row gives {quote(slot)} another floor")
+            bidder = row.read("bidder", read_id) or ""
+            if (bidder := self._bidders.find(bidder) or bidder) and bidder not in bids:
+                bids[bidder] = request.bids.add(bidder_id=bidder)
+            for slot, micros in prices.items():
+                if micros is None:
+                    continue
+                if not (bidder and slot):
+                    raise row.error("a bid needs a bidder and a slot")
+                if slot in bids[bidder].price_micros:
+                    raise row.error(f"{quote(bidder)} bids on {quote(slot)} twice; keep one")
+                bids[bidder].price_micros[slot] = micros
 
-class _RankedAuction(_Auction):
-    """One row for each candidate. A floor on a row without a bidder holds for all of them."""
-
-    ROLES = ("quality", "ad", "segment", "positions")
-
-    def add(self, row: BidRow) -> None:
-        request, ranked = self.request, self.mechanism.ranked
-        request.segment = self.shared(row, "segment")
-        if self.shared(row, "positions") and (positions := row.number("positions")) is not None:
+    def _add_page(self, request: RunAuctionRequest, rows: list[Row]) -> None:
+        if row := _shared(rows, "segment"):
+            request.segment = row["segment"]
+        if row := _shared(rows, "positions"):
+            positions = row.read("positions", self._numerals.plain) or 0.0
             if not (0 <= positions < 2**31 and positions.is_integer()):
                 raise row.error("positions must be a whole number, from 0")
             request.positions = int(positions)
-        for key in ranked.context:
-            if value := self.shared(row, key):
-                request.context[key] = value
-        bid, floor = row.bid(row.columns.require("bid")), row.micros(row.columns.find("floor"))
-        if not row.bidder:
-            if bid is not None:
-                raise row.error("a bid needs a bidder")
-            request.bid_floor_micros = max(request.bid_floor_micros, floor or 0)
-        elif bid is not None:
-            if (quality := row.number("quality")) is None and "quality" in row.columns.places:
-                row.note("it has no quality, so that is taken as 1")
-            attributes = {key: row.text(key) for key in ranked.attributes if key != "bidder"}
-            request.candidates.add(
-                bidder_id=row.bidder,
-                ad_id=row.text("ad"),
-                bid_micros=bid,
-                quality=quality,
-                floor_micros=floor,
-                attributes={key: value for key, value in attributes.items() if value},
-            )
+        for key in self._mechanism.ranked.context:
+            if row := _shared(rows, key):
+                request.context[key] = row[key]
 
-    def finish(self) -> RunAuctionRequest:
-        """The floor that all candidates have is the auction's, so that --floor replaces it."""
-        request = self.request
+    def _add_candidates(self, request: RunAuctionRequest, rows: list[Row]) -> None:
+        """A floor on a row without a bidder holds for all of them."""
+        keys = [key for key in self._mechanism.ranked.attributes if key != "bidder"]
+        for row in rows:
+            bid, floor = self._bid(row, "bid"), self._micros(row, "floor") or 0
+            if not (bidder := row.read("bidder", read_id)):
+                if bid is not None:
+                    raise row.error("a bid needs a bidder")
+                request.bid_floor_micros = max(request.bid_floor_micros, floor)
+            elif bid is not None:
+                quality = row.read("quality", self._numerals.plain)
+                if quality is None and "quality" in self._columns:
+                    self.notes.append(f"{row.error('it has no quality, so that is taken as 1')}.")
+                request.candidates.add(
+                    bidder_id=bidder,
+                    ad_id=read_name(row["ad"]),
+                    bid_micros=bid,
+                    quality=quality,
+                    floor_micros=floor,
+                    attributes={key: row[key] for key in keys if read_name(row[key])},
+                )
+        # The floor that all candidates have is the auction's, so that --floor replaces it.
         common = min((candidate.floor_micros for candidate in request.candidates), default=0)
         request.bid_floor_micros = max(request.bid_floor_micros, common)
         for candidate in request.candidates:
             if candidate.floor_micros == common >= 0:
                 candidate.floor_micros = 0
-        return super().finish()
+
+    def _bid(self, row: Row, role: str) -> int | None:
+        """One price that a calculation spoiled is listed, and does not lose the whole file."""
+        if NOT_FINITE.fullmatch(cell := row[role]) or _SPREADSHEET_ERROR.fullmatch(cell):
+            cause = f"{quote(cell)} is not a price, so that bid is left out"
+            self.notes.append(f"{row.error(cause, role)}.")
+            return None
+        return self._micros(row, role)
+
+    def _micros(self, row: Row, role: str) -> int | None:
+        return row.read(role, self._columns.micros, role, self._numerals)
+
+
+def _shared(rows: list[Row], role: str) -> Row | None:
+    """A row that gives a value of which the whole auction has one."""
+    filled = [row for row in rows if read_name(row[role])]
+    for row in filled:
+        if row[role] != filled[0][role]:
+            raise row.error(
+                f"an earlier row of this auction has another {role}. If they are separate "
+                "auctions, give --column auction=HEADER for each column that tells them apart"
+            )
+    return filled[0] if filled else None

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal, DecimalException
@@ -12,18 +13,12 @@ from google.protobuf import json_format
 
 from pn_common.errors import InvalidInputError, nearest
 from pn_common.money import MAX_AMOUNT, to_micros
-from pn_common.tables import fold, quote
+from pn_common.numerals import NOT_FINITE
+from pn_common.text import fold, quote
 from preferencenet.v1.auction_pb2 import RunAuctionRequest
 
-_FIELDS = {
-    name: field.name
-    for field in RunAuctionRequest.DESCRIPTOR.fields
-    for name in (field.name, field.json_name)
-}
+_FIELDS = RunAuctionRequest.DESCRIPTOR.fields_by_name
 _GAP = re.compile(r"\s*")
-_UNITS_OF_RANKED = {"floor": "bid_floor_micros", "bid_floor": "bid_floor_micros"}
-_UNITS_OF_CANDIDATE = {"bid": "bid_micros", "floor": "floor_micros"}
-_IDS = {"requestid", "bidderid", "adid", "segment", "deliverslot"}
 
 
 def read_bid_json(path: Path, text: str) -> tuple[list[RunAuctionRequest], list[str]]:
@@ -36,17 +31,8 @@ def read_bid_json(path: Path, text: str) -> tuple[list[RunAuctionRequest], list[
         return [_request(auction, notes) for auction in _auctions(text)], notes
     except (InvalidInputError, json_format.ParseError) as error:
         raise InvalidInputError(f"{path}: {error}") from None
-    except (ValueError, RecursionError, DecimalException) as error:
+    except (ValueError, RecursionError) as error:
         raise InvalidInputError(f"{path} is not valid JSON: {error}") from None
-
-
-def _auctions(text: str) -> Iterator[Any]:
-    decoder = json.JSONDecoder(parse_float=Decimal, object_pairs_hook=_distinct_keys)
-    end, last = 0, len(text.rstrip())
-    while not end or end < last:
-        gap = _GAP.match(text, end)
-        given, end = decoder.raw_decode(text, gap.end() if gap else end)
-        yield from given if isinstance(given, list) else [given]
 
 
 def micros_of(amount: object, what: str) -> int:
@@ -57,97 +43,96 @@ def micros_of(amount: object, what: str) -> int:
     raise InvalidInputError(f"{what} is {quote(str(amount))}; give an amount such as 1.25")
 
 
+def _auctions(text: str) -> Iterator[Any]:
+    # As text, a number keeps every digit, and protobuf takes it for an id or for a number alike.
+    decoder = json.JSONDecoder(
+        parse_int=str, parse_float=str, parse_constant=str, object_pairs_hook=_distinct_keys
+    )
+    end, last = 0, len(text.rstrip())
+    while not end or end < last:
+        gap = _GAP.match(text, end)
+        given, end = decoder.raw_decode(text, gap.end() if gap else end)
+        yield from given if isinstance(given, list) else [given]
+
+
 def _distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    mapping: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in mapping:
-            raise InvalidInputError(f"the key {quote(key)} appears twice in one object")
-        mapping[key] = value
+    if len(mapping := dict(pairs)) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise InvalidInputError(f"the key {quote(key)} appears twice in one object")
     return mapping
 
 
 def _request(given: Any, notes: list[str]) -> RunAuctionRequest:
     match given:
         case {"candidates": [*candidates]} if not given.get("bids"):
-            units = _UNITS_OF_RANKED
-            ads = [_candidate(candidate, notes) for candidate in candidates]
-            fields = given | {"candidates": list(filter(None, ads))}
+            units = {"floor": "bid_floor_micros", "bid_floor": "bid_floor_micros"}
+            given["candidates"] = [ad for each in candidates if (ad := _candidate(each, notes))]
         case {"bids": dict() | list() as bids}:
             units = {"floors": "floor_micros"}
             if isinstance(bids, dict):
                 bids = [{"bidder_id": bidder, "prices": prices} for bidder, prices in bids.items()]
-            fields = given | {"bids": [_bid(bid, notes) for bid in bids]}
+            given["bids"] = [_bid(bid, notes) for bid in bids]
         case _:
             raise InvalidInputError(
                 'an auction is like {"bids": {"acme": {"women": 0.8}}}, or for a ranked mechanism '
                 '{"candidates": [{"bidder_id": "acme", "bid": 0.8}]}'
             )
-    for key in given.keys() - {*_FIELDS, *units}:
-        hint = nearest(key[:60], [*_FIELDS.values(), *units])
+    for key in given.keys() - {*_FIELDS, *(field.json_name for field in _FIELDS.values()), *units}:
+        hint = nearest(key[:60], [*_FIELDS, *units])
         raise InvalidInputError(f"unknown key {quote(key)}; the nearest known one is {hint!r}")
-    # The library takes floats, not decimals, and refuses any that is not a whole number of micros.
-    return json_format.Parse(
-        json.dumps(_for_wire(fields, units), default=float), RunAuctionRequest()
-    )
+    return json_format.Parse(json.dumps(_for_wire(given, units)), RunAuctionRequest())
 
 
 def _bid(given: Any, notes: list[str]) -> dict[str, Any]:
     if not isinstance(given, dict):
         raise InvalidInputError('a bid is like {"bidder_id": "acme", "prices": {"women": 0.8}}')
     if isinstance(prices := given.get("prices"), dict):
-        kept = {slot: price for slot, price in prices.items() if _is_bid(price, given, notes)}
-        given = given | {"prices": kept}
+        given["prices"] = {slot: bid for slot, bid in prices.items() if _is_bid(bid, given, notes)}
     return _for_wire(given, {"prices": "price_micros"})
 
 
 def _candidate(given: Any, notes: list[str]) -> dict[str, Any] | None:
-    if not isinstance(given, dict) or given.keys().isdisjoint(["bid", "bid_micros", "bidMicros"]):
-        raise InvalidInputError('a candidate is like {"bidder_id": "acme", "bid": 0.8}')
-    if not all(
-        _is_bid(bid, given, notes)
-        for key, bid in given.items()
-        if fold(key) in ("bid", "bidmicros")
+    if not isinstance(given, dict) or not (
+        keys := given.keys() & {"bid", "bid_micros", "bidMicros"}
     ):
+        raise InvalidInputError('a candidate is like {"bidder_id": "acme", "bid": 0.8}')
+    if "bidder" in given:
+        given["bidder_id"] = given.pop("bidder")
+    if not all(_is_bid(given[key], given, notes) for key in keys):
         return None
-    fields = {"bidder_id" if key == "bidder" else key: value for key, value in given.items()}
-    if isinstance(quality := fields.get("quality"), float):
-        fields["quality"] = json.dumps(quality)  # NaN or Infinity, which the server will list.
-    return _for_wire(fields, _UNITS_OF_CANDIDATE)
+    return _for_wire(given, {"bid": "bid_micros", "floor": "floor_micros"})
 
 
 def _is_bid(price: Any, owner: dict[str, Any], notes: list[str]) -> bool:
-    """Only NaN and Infinity are read as floats. One of them should not lose the whole file."""
-    if isinstance(price, float):
-        bidder = quote(str(owner.get("bidder_id", owner.get("bidder", ""))))
-        notes.append(f"Left out a bid of {bidder}: {json.dumps(price)} is not a price.")
-    return not (price is None or isinstance(price, float))
+    """One price that is NaN or infinite should not lose the whole file."""
+    if spoiled := NOT_FINITE.fullmatch(str(price)):
+        bidder = quote(str(owner.get("bidder_id", "")))
+        notes.append(f"Left out a bid of {bidder}: {price} is not a price.")
+    return not (price is None or spoiled)
 
 
 def _for_wire(given: dict[str, Any], units: dict[str, str]) -> dict[str, Any]:
-    """With amounts in micros under the keys that `units` gives, and with numeric ids as text."""
-    fields = {key: value for key, value in given.items() if key not in units}
-    for key, value in fields.items():
-        if key in ("attributes", "context") and isinstance(value, dict):
-            fields[key] = {name: _as_text(text) for name, text in value.items() if text is not None}
-        elif fold(key) in _IDS:
-            fields[key] = _as_text(value)
-    for key, micros_key in units.items():
-        if (amounts := given.get(key)) is None:
-            continue
-        if fold(micros_key) in map(fold, fields):
-            raise InvalidInputError(f"give {key} or {micros_key}, not both")
+    """Without nulls, and with amounts in micros under the keys that `units` gives."""
+    fields = {key: _plain_map(value) for key, value in given.items() if value is not None}
+    for key in [key for key in units if key in fields]:
+        amounts = fields.pop(key)
+        if fold(units[key]) in map(fold, fields):
+            raise InvalidInputError(f"give {key} or {units[key]}, not both")
         if key not in ("prices", "floors"):
-            fields[micros_key] = micros_of(amounts, f"the {key}")
+            fields[units[key]] = micros_of(amounts, f"the {key}")
         elif isinstance(amounts, dict):
-            fields[micros_key] = {
+            fields[units[key]] = {
                 slot: micros_of(amount, f"the {key[:-1]} for {quote(slot)}")
                 for slot, amount in amounts.items()
-                if amount is not None
             }
         else:
             raise InvalidInputError(f'{key} are by slot, like {{"women": 0.8, "men": 0.6}}')
     return fields
 
 
-def _as_text(value: Any) -> Any:
-    return json.dumps(value) if isinstance(value, int) else value
+def _plain_map(value: Any) -> Any:
+    """A map without its nulls. An attribute may be true or false, which is text on the wire."""
+    if not isinstance(value, dict):
+        return value
+    kept = {key: each for key, each in value.items() if each is not None}
+    return {key: json.dumps(each) if isinstance(each, bool) else each for key, each in kept.items()}

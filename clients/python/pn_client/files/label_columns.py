@@ -8,7 +8,7 @@ from typing import Self
 from pn_common.errors import InvalidInputError
 from pn_common.layout import Layout
 from pn_common.names import Names
-from pn_common.tables import quote
+from pn_common.text import quote
 
 NO_BID = "no bid"
 """The cell of a bidder that had no valid bid on the slot."""

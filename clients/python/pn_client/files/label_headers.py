@@ -1,14 +1,14 @@
 """Which column of a label file holds what, in our own layout and in those of labelling tools."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
-from itertools import islice
 
 from pn_client.files.label_columns import SHARE_HEADER
-from pn_common.columns import Choices, Columns
+from pn_common.columns import Choices, Columns, MissingColumnError
 from pn_common.errors import InvalidInputError
-from pn_common.tables import MissingColumnError, bare, fold, quote
+from pn_common.tables import Row
+from pn_common.text import bare, fold, listed, quote
 from preferencenet.v1 import labels_pb2 as pb
 
 VOTE_HEADERS = {
@@ -35,30 +35,21 @@ CHECK_WORDS = {pb.ATTENTION_CHECK_PASSED: "passed", pb.ATTENTION_CHECK_FAILED: "
 
 _ANSWERS = {word: answer for answer, words in ANSWER_WORDS.items() for word in words}
 _SIGNS = {"1": "fair", "1.0": "fair", "0": "unfair", "0.0": "unfair", "-": "skip", "?": "skip"}
-_LABELLER = ("labeller", "labeller_id", "labeler", "labeler_id")
+_LABELLER = "labeller labeller_id labeler labeler_id"
 _PEOPLE = ("worker", "annotator", "rater", "participant", "respondent", "user")
-_USUAL_NAMES = {
-    **{name: (name,) for name in ("answer", "votes", *VOTE_HEADERS.values(), "basis", "layout")},
-    **{name: (name,) for name in ("question_id", "attention_check", "free_text")},
-    "labeller": (
-        *_LABELLER,
-        *(person + suffix for person in _PEOPLE for suffix in ("_id", "")),
-        *("completed_by", "prolific_pid", "username", "email_address", "email"),
-    ),
-    "create_time": (
-        *("create_time", "created_at", "timestamp", "submit_time"),
-        *("recorded_date", "end_date", "start_date"),
-    ),
-    "submission": ("annotation_id", "assignment_id", "response_id"),
-    "status": ("assignment_status", "was_cancelled"),
+_SAID = ["answer", "votes", *VOTE_HEADERS.values(), "attention_check", "free_text", "labeller"]
+_USUAL_NAMES = {role: role for role in (*_SAID, "basis", "layout", "question_id")} | {
+    "labeller": f"{_LABELLER} {' '.join(f'{person}_id {person}' for person in _PEOPLE)} "
+    "completed_by prolific_pid username email_address email",
+    "create_time": "create_time created_at timestamp submit_time recorded_date end_date start_date",
+    "submission": "annotation_id assignment_id response_id",
+    "status": "assignment_status was_cancelled",
 }
 """A `submission` is a tool's own id for one person's answer."""
-_SAID = {"answer", "votes", *VOTE_HEADERS.values(), "attention_check", "free_text", "labeller"}
 _PERSON_LIKE = re.compile(
     "|".join([*_PEOPLE, "label+er|judge|voter|reviewer|contributor|person|subject|email|name$"])
 )
 _MTURK_PREFIX = re.compile(r"^(?:Input|Answer)\.")
-_SAMPLE_ROWS = 1000
 
 
 @lru_cache(maxsize=64)
@@ -69,6 +60,8 @@ def answer_in(cell: str) -> pb.Answer.ValueType | None:
 
 class LabelColumns(Columns):
     """`shares` is the header with only the names that may be a share's, such as `a_1_top`."""
+
+    USUAL_NAMES = _USUAL_NAMES
 
     def __init__(self, header: Sequence[str], choices: Choices) -> None:
         mapped_shares = list(filter(SHARE_HEADER.fullmatch, choices.given))
@@ -85,33 +78,28 @@ class LabelColumns(Columns):
                 "it needs a header with columns like a_<bidder>_<slot>; map others with "
                 "--column a_1_SLOT=HEADER"
             )
-        for role, usual in _USUAL_NAMES.items():
-            self.find(role, *usual)
+        for role in _USUAL_NAMES:
+            self.find(role)
         self.time_is_certain = "create_time" in {*choices.given, *header}
 
     def settle(
-        self,
-        shares: list[int],
-        questions: list[list[str]],
-        rows: Callable[[], Iterator[tuple[int, list[str]]]],
-        has_labeller: bool,
+        self, shares: list[int], questions: list[Row], sample: list[Row], has_labeller: bool
     ) -> None:
         """Find what the header alone does not show, once the shares have their columns."""
         self.places["shares"] = shares
         for answer, name in VOTE_HEADERS.items():
-            if name in self.places and VOTE_HEADERS[OPPOSITE[answer]] not in self.places:
+            if name in self and VOTE_HEADERS[OPPOSITE[answer]] not in self:
                 raise InvalidInputError(f"the column {VOTE_HEADERS[OPPOSITE[answer]]} is missing")
-        sample = [cells for _, cells in islice(rows(), _SAMPLE_ROWS)]
-        if self.places.keys().isdisjoint(["answer", *VOTE_HEADERS.values()]):
+        if not self.of("answer", *VOTE_HEADERS.values()):
             self.places["answer"] = [self._answer_by_content(questions[:1], sample)]
         if self._named("submission", "assignment_id"):
-            self.find("reject", "reject")
+            self.find("reject")
         if self._named("submission", "response_id"):
             self.find("status", "status")
             # Each response to a survey is one person's.
             if not has_labeller:
                 self.places.setdefault("labeller", self.places["submission"])
-        filled = [place for place in self.free() if any(cells[place] for cells in sample)]
+        filled = [place for place in self.free() if any(row[place] for row in sample)]
         if self.lacks_labeller and not has_labeller:
             for place in filled:
                 if _PERSON_LIKE.search(fold(self.header[place])):
@@ -120,31 +108,28 @@ class LabelColumns(Columns):
                         "--column labeller=HEADER. If not, pass --labeller ID or --ignore HEADER"
                     )
         # In another tool's file, `id` is a task's or a row's, which other people's files repeat.
-        ours = self._named("labeller", *_LABELLER) or not (
-            has_labeller or "labeller" in self.places or len(filled) > 1
-        )
-        self.find("id", "label_id", *["id"] * (ours and "submission" not in self.places))
+        unmarked = not (has_labeller or "labeller" in self or len(filled) > 1)
+        ours = (unmarked or self._named("labeller", _LABELLER)) and "submission" not in self
+        self.find("id", "label_id", *["id"] * ours)
 
     @property
     def lacks_labeller(self) -> bool:
         """Whether the rows are single people's answers, and nothing says whose."""
-        return self.places.keys().isdisjoint(["labeller", "votes", *VOTE_HEADERS.values()])
+        return not self.of("labeller", "votes", *VOTE_HEADERS.values())
 
     def distinguishing(self) -> list[tuple[str, int]]:
         """The names and places of the other columns that tell two rows with one answer apart.
 
         A submission's id is enough, and outlasts changes to the rest, such as its approval.
         """
-        read = {*_SAID, "shares", "basis", "layout"}
-        known = self.ignored.union(*(at for role, at in self.places.items() if role in read))
-        others = self.places.get("submission") or set(range(len(self.header))) - known
+        known = self.ignored.union(self.of(*_SAID, "shares", "basis", "layout"))
+        others = self.of("submission") or set(range(len(self.header))) - known
         return sorted((fold(self.header[place]), place) for place in others)
 
-    def _named(self, role: str, *names: str) -> bool:
-        place = self.find(role)
-        return place is not None and fold(self.header[place]) in map(fold, names)
+    def _named(self, role: str, names: str) -> bool:
+        return role in self and fold(self.header[self[role]]) in map(fold, names.split())
 
-    def _answer_by_content(self, questions: list[list[str]], sample: list[list[str]]) -> int:
+    def _answer_by_content(self, questions: list[Row], sample: list[Row]) -> int:
         """The only column of answers in words whose question or answers speak of fairness."""
         found = []
         for place in self.free():
@@ -153,17 +138,12 @@ class LabelColumns(Columns):
             in_words = all(cell[0].isalpha() and answer_in(cell) is not None for cell in cells)
             asks = re.findall("(?:un|not )?fair", words.casefold())
             # "Yes" to "Is this unfair?" would be read the wrong way round.
-            if (
-                cells
-                and in_words
-                and asks
-                and (set(asks) == {"fair"} or "fair" in fold("".join(cells)))
-            ):
+            if cells and in_words and (set(asks) == {"fair"} or "fair" in fold("".join(cells))):
                 found.append(place)
         if len(found) != 1:
-            titles = ", ".join(quote(self.header[place]) for place in (found or self.free())[:20])
+            titles = listed([self.header[place] for place in found or self.free()], 20)
             raise InvalidInputError(
                 "it needs a header with answer, or with vote counts such as votes_a and votes_b. "
-                f"Pass --column answer=HEADER to pick one of: {titles or 'none is left'}"
+                f"Pass --column answer=HEADER to pick one of: {titles}"
             )
         return found[0]

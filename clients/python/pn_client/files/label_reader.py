@@ -4,8 +4,7 @@ import hashlib
 import re
 from array import array
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterator
 from math import inf
 from pathlib import Path
 
@@ -22,25 +21,26 @@ from pn_client.label_grid import LabelGrid
 from pn_common.columns import Choices
 from pn_common.errors import InvalidInputError
 from pn_common.labels import bad_id
-from pn_common.numerals import Numerals
-from pn_common.tables import Table, fold, is_json_list, quote, read_text, tidy_id, unguard_formula
+from pn_common.names import tidy_id
+from pn_common.tables import Row, Table
+from pn_common.text import explained, fold, is_json_list, quote, read_text, unguard_formula
 from pn_common.times import Times
 from preferencenet.v1 import labels_pb2 as pb
 
 _CHECKS = {word: check for check, word in CHECK_WORDS.items()}
-_TEXTS = {"labeller": "labeller_id", "question_id": "question_id", "free_text": "free_text"}
-"""The field of a label that each role fills."""
 _THOUSANDS = re.compile(r"[1-9][0-9]{0,2}(,[0-9]{3}|\.(?!000)[0-9]{3})")
 """As a price this could be read in two ways, but votes are whole."""
 _MAX_VOTES = 2**31 - 1
 
 
 class LabelFile:
-    """Iterating gives the file's labels, and raises at the first bad row.
+    """Iterating gives the file's labels, raises at the first bad row, and counts as it goes.
 
     `labeller` stands in for rows that name none. `choices` must be the same each time that a file
     is read, or its rows get other ids.
     """
+
+    rows = votes = unanswered = rejected = anonymous = untimed = 0
 
     def __init__(
         self,
@@ -54,149 +54,106 @@ class LabelFile:
         chosen, text = choices or Choices(), read_text(path)
         if is_json_list(text):
             text = label_studio_table(path, text)
-        self._table = table = Table(
-            path, text, lambda header: LabelColumns(header, chosen), by_position=chosen.by_position
-        )
-        self.columns = columns = table.columns
-        self.labeller = labeller
-        self._questions = question_rows(columns, [cells for _, cells in islice(table.rows(), 2)])
-        self._shares = ShareReader(table, self._answer_rows, grid, basis)
-        try:
-            columns.settle(self._shares.places, self._questions, self._answer_rows, bool(labeller))
-        except InvalidInputError as error:
-            raise InvalidInputError(f"{path}: {error}") from None
-        self._text_at = {
-            field: place
-            for role, field in _TEXTS.items()
-            if (place := columns.find(role)) is not None
-        }
-        self._votes_at = {
-            answer: columns.require(name)
-            for answer, name in VOTE_HEADERS.items()
-            if name in columns.places
-        }
-        self._answer_at, self._count_at = columns.find("answer"), columns.find("votes")
-        self._check_at, self._time_at = columns.find("attention_check"), columns.find("create_time")
-        self._id_at = columns.find("id")
-        self._numerals = Numerals(
-            table, [*self._votes_at.values(), *columns.places.get("votes", ())]
-        )
-        self._times = Times(lambda: (cells[self._time_at or 0] for _, cells in self._answer_rows()))
-        name_at = {place: columns.shares[place].casefold() for place in self._shares.places}
-        self._by_name = sorted(name_at, key=name_at.__getitem__)
-        names = sorted(map(fold, name_at.values()))
-        self._header_digest = hashlib.blake2b(" ".join(names).encode(), digest_size=12)
-        self._others = columns.distinguishing()
-        self._start()
-
-    def _start(self) -> None:
-        self.rows = self.unanswered = self.votes = self.rejected = 0
-        self.anonymous = self.untimed = 0
-        self._repeats: Counter[str] = Counter()
-        self._row_of_id: dict[str, int] = {}
+        table = Table(path, text, lambda header: LabelColumns(header, chosen), chosen.by_position)
+        self._table, self.columns, self.labeller = table, table.columns, labeller
+        questions = question_rows(table.sample()[:2])
+        table.extra_header_rows = len(questions)
+        sample = table.sample()
+        with explained(str(path)):
+            self._shares = ShareReader(table, grid, basis)
+            self.columns.settle(self._shares.places, questions, sample, bool(labeller))
+        self._sides = [side for side, role in VOTE_HEADERS.items() if role in self.columns]
+        self._numerals = table.numerals(self.columns.of("votes", *VOTE_HEADERS.values()))
+        self._times = Times(lambda: (row["create_time"] for row in table.rows()))
+        names = self.columns.shares
+        self._by_name = sorted(self._shares.places, key=lambda place: names[place].casefold())
+        header = " ".join(sorted(fold(names[place]) for place in self._by_name))
+        self._header_digest = hashlib.blake2b(header.encode(), digest_size=12)
+        self._others = self.columns.distinguishing()
 
     def __iter__(self) -> Iterator[pb.Label]:
-        self._start()
-        for line, cells in self._answer_rows([*self._shares.places, *self._votes_at.values()]):
+        self.rows = self.votes = self.unanswered = self.rejected = self.anonymous = self.untimed = 0
+        repeats: Counter[str] = Counter()
+        row_of_id: dict[str, int] = {}
+        for row in self._table.rows(self.columns.of("shares", *VOTE_HEADERS.values())):
             self.rows += 1
-            if is_rejected(self.columns, cells):
+            if is_rejected(row):
                 self.rejected += 1
-            elif (label := self._label(line, cells)) is None:
+                continue
+            label = self._said(row)
+            share_at = self._shares.read(row, label) if label.answer else {}
+            is_comment = label.free_text and not any(row[at] for at in self._shares.places)
+            if not (label.answer or label.attention_check or is_comment):
                 self.unanswered += 1
-            else:
-                self.votes += label.votes + label.opposing_votes
-                self.anonymous += not label.labeller_id and label.votes + label.opposing_votes == 1
-                yield label
+                continue
+            self._read_time(row, label)
+            # An id that comes again on another row is a task's, not a label's.
+            label.id = row.read("id", _id)
+            if not label.id or row_of_id.setdefault(label.id, own := hash(tuple(row.cells))) != own:
+                repeats[digest := self._digest(row, label, share_at)] += 1
+                label.id = f"{digest}-{repeats[digest]}"
+            self.votes += label.votes + label.opposing_votes
+            self.anonymous += not label.labeller_id and label.votes + label.opposing_votes == 1
+            yield label
 
-    def _answer_rows(self, needed: Sequence[int] = ()) -> Iterator[tuple[int, list[str]]]:
-        return islice(self._table.rows(needed), len(self._questions), None)
-
-    def _label(self, line: int, cells: list[str]) -> pb.Label | None:
-        label = pb.Label(labeller_id=self.labeller)
-        for field, place in self._text_at.items():
-            if text := self._text(line, cells, place, is_id=field != "free_text"):
-                setattr(label, field, text)
-        if "submission" in self.columns.places:
-            label.labeller_id = tidy_id(label.labeller_id)
-        self._read_answer(line, cells, label)
-        share_at = {}
-        if self._check_at is not None and (cell := cells[self._check_at]):
-            if fold(cell) not in _CHECKS or label.answer or not label.labeller_id:
-                cause = "it must be passed or failed, in a row with a labeller and no answer"
-                raise self._table.error(line, cause, self._check_at)
-            label.attention_check = _CHECKS[fold(cell)]
-        elif label.answer:
-            share_at = self._shares.read(line, cells, label)
-        elif not label.free_text or any(cells[place] for place in self._shares.places):
-            return None
-        if self._time_at is not None and (cell := cells[self._time_at]):
-            try:
-                time = self._times.read(cell)
-            except InvalidInputError as error:
-                if self.columns.time_is_certain:
-                    raise self._table.error(line, error, self._time_at) from None
-                time = None
-            if time:
-                label.create_time.FromDatetime(time)
-            self.untimed += not time
-        own_id = "" if self._id_at is None else self._text(line, cells, self._id_at)
-        # An id that comes again on another row is a task's, not a label's.
-        if own_id and self._row_of_id.setdefault(own_id, row := hash(tuple(cells))) == row:
-            label.id = own_id
-        label.id = label.id or self._new_id(label, share_at, cells)
-        return label
-
-    def _text(self, line: int, cells: list[str], place: int, *, is_id: bool = True) -> str:
-        text = unguard_formula(cells[place])
-        if is_id and (cause := bad_id(text)):
-            raise self._table.error(line, f"it {cause}", place)
-        return text
-
-    def _read_answer(self, line: int, cells: list[str], label: pb.Label) -> None:
-        answer = answer_in("" if self._answer_at is None else cells[self._answer_at])
-        if answer is None:
-            assert self._answer_at is not None
-            cause = f"{quote(cells[self._answer_at])} is not fair, unfair, a or b"
-            raise self._table.error(line, cause, self._answer_at)
-        votes = {
-            side: count
-            for side, place in self._votes_at.items()
-            if cells[place] and (count := self._count(line, cells, place))
-        }
-        if votes:
-            for side in votes:
-                if not cells[place := self._votes_at[OPPOSITE[side]]]:
-                    raise self._table.error(line, "it is empty; write 0 for no votes", place)
+    def _said(self, row: Row) -> pb.Label:
+        """Who said what, without the allocations that it is about."""
+        labeller = row.read("labeller", _id) or self.labeller
+        label = pb.Label(
+            labeller_id=tidy_id(labeller) if "submission" in self.columns else labeller,
+            question_id=row.read("question_id", _id),
+            free_text=unguard_formula(row["free_text"]),
+        )
+        if (answer := answer_in(row["answer"])) is None:
+            raise row.error(f"{quote(row['answer'])} is not fair, unfair, a or b", "answer")
+        counts = {side: row.read(VOTE_HEADERS[side], self._count) for side in self._sides}
+        if votes := {side: count for side, count in counts.items() if count}:
+            for role in (VOTE_HEADERS[OPPOSITE[side]] for side in votes):
+                if not row[role]:
+                    raise row.error("it is empty; write 0 for no votes", role)
             answer = answer or max(votes, key=votes.__getitem__)
             if answer not in votes or not votes.keys() <= {answer, OPPOSITE[answer]}:
-                raise self._table.error(line, "its answer and vote counts do not go together")
+                raise row.error("its answer and vote counts do not go together")
             label.votes, label.opposing_votes = votes[answer], votes.get(OPPOSITE[answer], 0)
         elif answer:
-            counted = self._count_at is not None and cells[self._count_at]
-            label.votes = self._count(line, cells, self._count_at or 0) if counted else 1
+            label.votes = row.read("votes", self._count) if row["votes"] else 1
         if label.votes:
             label.answer = answer
+        if check := row["attention_check"]:
+            if fold(check) not in _CHECKS or label.answer or not label.labeller_id:
+                cause = "it must be passed or failed, in a row with a labeller and no answer"
+                raise row.error(cause, "attention_check")
+            label.attention_check = _CHECKS[fold(check)]
+        return label
 
-    def _count(self, line: int, cells: list[str], place: int) -> int:
-        if _THOUSANDS.fullmatch(cells[place]):
-            return int(fold(cells[place]))
-        number, unit = self._numerals.read(line, cells, place)
+    def _read_time(self, row: Row, label: pb.Label) -> None:
+        if not row["create_time"]:
+            return
+        if time := row.read("create_time", self._times.read, self.columns.time_is_certain):
+            label.create_time.FromDatetime(time)
+        self.untimed += not time
+
+    def _count(self, cell: str) -> int:
+        if _THOUSANDS.fullmatch(cell):
+            return int(fold(cell))
+        number, unit = self._numerals.parse(cell or "0")
         if unit or not 0 <= number <= _MAX_VOTES or number != int(number):
-            raise self._table.error(line, f"{quote(cells[place])} is not a number of votes", place)
+            raise InvalidInputError(f"{quote(cell)} is not a number of votes")
         return int(number)
 
-    def _new_id(self, label: pb.Label, share_at: dict[int, float], cells: list[str]) -> str:
-        """The same row always gets the same id, and each repeat of it in one file its own.
-
-        Neither the order of the columns nor that of the mechanism's slots makes a difference.
-        """
+    def _digest(self, row: Row, label: pb.Label, share_at: dict[int, float]) -> str:
+        """The same for the same row, in any order of the columns or of the mechanism's slots."""
         digest = self._header_digest.copy()
         digest.update(array("d", [share_at.get(place, inf) for place in self._by_name]))
         said = label.answer, label.votes, label.opposing_votes, label.attention_check
         digest.update(f"{said} {label.labeller_id}\n{label.free_text}".encode())
         for name, place in self._others:
-            if cells[place]:
-                digest.update(f"\0{name}\0{tidy_id(cells[place])}".encode())
-        content = digest.hexdigest()
-        self._repeats[content] += 1
-        return f"{content}-{self._repeats[content]}"
+            if cell := row[place]:
+                digest.update(f"\0{name}\0{tidy_id(cell)}".encode())
+        return digest.hexdigest()
+
+
+def _id(cell: str) -> str:
+    if cell and (cause := bad_id(cell := unguard_formula(cell))):
+        raise InvalidInputError(f"it {cause}")
+    return cell

@@ -1,10 +1,9 @@
 """The allocations in a label file's rows: fractions or percentages, of slots or of bidders."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property, lru_cache
-from itertools import islice
 
 from pn_client.files.label_columns import NO_BID, SHARE_HEADER, ShareColumns
 from pn_client.files.label_headers import LabelColumns
@@ -12,187 +11,141 @@ from pn_client.label_grid import LabelGrid
 from pn_common.errors import InvalidInputError
 from pn_common.labels import NOT_ELIGIBLE, misfit, split_cells
 from pn_common.layout import Layout
-from pn_common.numerals import Numerals, is_plain
-from pn_common.tables import Table, fold, quote
+from pn_common.tables import SAMPLE_ROWS, Row, Table
+from pn_common.text import fold, quote
 from preferencenet.v1 import labels_pb2 as pb
 
-Rows = Callable[[], Iterator[tuple[int, list[str]]]]
-_SAMPLE_ROWS = 1000
-"""How many rows decide what a file means, so that one mistyped row cannot."""
-_BASES = {"slot": False, "bidder": True, "basisslot": False, "basisbidder": True}
-_BASIS_NAMES = ("slot", "bidder")
+_BASES = {"slot": pb.BASIS_SLOT, "bidder": pb.BASIS_BIDDER}
+_WHOLE = 1 + 1e-6
 
 
 class ShareReader:
-    def __init__(
-        self, table: Table[LabelColumns], rows: Rows, grid: LabelGrid, basis: str | None
-    ) -> None:
-        self._table, self._rows = table, rows
-        self._seats = grid.seats
-        basis = basis or grid.basis
-        self._given_basis = None if basis is None else _BASES[basis]
-        self._basis_at, self._layout_at = table.columns.find("basis"), table.columns.find("layout")
+    def __init__(self, table: Table[LabelColumns], grid: LabelGrid, basis: str | None) -> None:
+        self._table, self._seats, self._given_basis = table, grid.seats, basis or grid.basis
+        self._has_layouts = "layout" in table.columns
         layout, names = grid.layout, table.columns.shares
-        if self._layout_at is not None:
+        if self._has_layouts:
             # Positions only: each row says what they stand for.
             first = [m[2] for m in map(SHARE_HEADER.fullmatch, names) if m and m[1] in "aA"]
             count = sum(name[:2] in ("1_", "1 ") for name in first)
             layout = Layout(tuple(str(slot + 1) for slot in range(count)))
-        try:
-            self._columns = ShareColumns.by_name(names, layout)
-        except InvalidInputError as error:
-            raise InvalidInputError(f"{table.path}: {error}") from None
-        if not self._columns.a:
-            raise InvalidInputError(f"{table.path} has no columns like a_<bidder>_<slot>")
-        self._narrowed = lru_cache(64)(lambda text: self._columns.narrowed(Layout.from_json(text)))
-        self.places = [place for row in self._columns.a + self._columns.b for place in row]
-        self._numerals = Numerals(table, self.places)
+        columns = ShareColumns.by_name(names, layout)
+        if not columns.a:
+            raise InvalidInputError("it has no columns like a_<bidder>_<slot>")
+        self.places = [place for row in columns.a + columns.b for place in row]
+        self._numerals = table.numerals(self.places)
+        self._number = lru_cache(2**14)(self._parse)
+        self._columns = lru_cache(64)(
+            lambda cell: columns.narrowed(Layout.from_json(cell)) if self._has_layouts else columns
+        )
 
-    def read(self, line: int, cells: list[str], label: pb.Label) -> dict[int, float]:
+    def read(self, row: Row, label: pb.Label) -> dict[int, float]:
         """Fill in an answered label's allocations, and give the share in each place of its row."""
         comparison = label.answer in (pb.ANSWER_A_FAIRER, pb.ANSWER_B_FAIRER)
+        basis = row.read("basis", self._basis) or self._given_basis or self._file_basis
         share_at: dict[int, float] = {}
-        columns = self._columns_of(line, cells)
-        bidder_basis = self._basis_of(line, cells)
-        for side, grid in (("a", columns.a), ("b", columns.b)):
-            found = self._shares(line, cells, grid, columns.layout)
+        for side, layout, found in self._sides(row):
+            if side == "b" and not comparison:
+                if found:
+                    cause = (
+                        "the answer is fair or unfair, but the row has b_ shares to compare with"
+                    )
+                    raise row.error(cause)
+                break
+            if not found:
+                raise row.error(f"the answer needs {side}_ shares, and the row has none")
             share_at |= found
-            shares = list(found.values())
-            if bool(shares) != (side == "a" or comparison):
-                raise self._table.error(
-                    line,
-                    "the answer is fair or unfair, but the row has b_ shares to compare with"
-                    if shares
-                    else f"the answer needs {side}_ shares, and the row has none",
-                )
-            if not shares:
-                continue
-            slots = columns.layout.slots
-            shares, eligible = split_cells(shares)
-            if cause := misfit(shares, len(slots), bidder_basis):
-                basis = f"the basis is {_BASIS_NAMES[bidder_basis]}"
-                raise self._table.error(line, f"in allocation {side}, {cause} ({basis})")
-            bidders = len(shares) // len(slots)
-            if bidders > self._seats and self._layout_at is None:
-                cause = f"it has {bidders} bidders, and the mechanism has {self._seats} seats"
-                raise self._table.error(line, cause)
-            allocation = label.a if side == "a" else label.b
-            allocation.bidders = bidders
-            allocation.shares.extend(shares)
-            allocation.slots.extend(slots)
-            allocation.basis = pb.BASIS_BIDDER if bidder_basis else pb.BASIS_SLOT
-            if eligible:
-                allocation.eligible.extend(eligible)
-            if columns.layout.bidder_ids:
-                allocation.bidder_ids.extend(columns.layout.bidder_ids)
+            shares, eligible = split_cells(list(found.values()))
+            if why := misfit(shares, len(layout.slots), basis == "bidder"):
+                raise row.error(f"in allocation {side}, {why} (the basis is {basis})")
+            bidders = len(shares) // len(layout.slots)
+            if bidders > self._seats and not self._has_layouts:
+                raise row.error(f"it has {bidders} bidders; the mechanism has {self._seats} seats")
+            allocation = pb.Allocation(
+                bidders=bidders,
+                shares=shares,
+                eligible=eligible,
+                slots=layout.slots,
+                bidder_ids=layout.bidder_ids,
+                basis=_BASES[basis],
+            )
+            getattr(label, side).CopyFrom(allocation)
         return share_at
 
-    def _columns_of(self, line: int, cells: list[str]) -> ShareColumns:
-        if self._layout_at is None:
-            return self._columns
-        try:
-            return self._narrowed(cells[self._layout_at])
-        except InvalidInputError as error:
-            raise self._table.error(line, error, self._layout_at) from None
+    def _sides(self, row: Row) -> Iterator[tuple[str, Layout, dict[int, float]]]:
+        """The fraction in each place, for `a` and `b`. A bidder with empty cells took no part."""
+        columns = row.read("layout", self._columns)
+        for side, grid in (("a", columns.a), ("b", columns.b)):
+            places = [at for bidder in grid if any(row[at] for at in bidder) for at in bidder]
+            shares = self._fractions(row, places)
+            if shares and columns.layout.bidder_ids:
+                shares = {at: shares.get(at, NOT_ELIGIBLE) for bidder in grid for at in bidder}
+            yield side, columns.layout, shares
 
-    def _shares(
-        self, line: int, cells: list[str], grid: Sequence[list[int]], layout: Layout
-    ) -> dict[int, float]:
-        """The fraction in each place, row by row. A bidder with only empty cells took no part."""
-        rows = [row for row in grid if cells[row[0]] or any(cells[place] for place in row)]
-        if not rows:
-            return {}
-        places = [place for row in rows for place in row]
-        shares, bare = self._numbers(line, cells, places)
+    def _fractions(self, row: Row, places: list[int]) -> dict[int, float]:
+        shares, bare = self._numbers(row, places)
         if bare and self._in_percent:
-            if max(shares[index] for index in bare) <= 1:
-                raise self._table.error(
-                    line, "it looks like fractions, and other rows like percentages; add % signs"
-                )
-            for index in bare:
-                shares[index] = round(shares[index] / 100, 15)
-        if max(shares) > 1 + 1e-6:
-            place = places[shares.index(max(shares))]
-            cause = f"{quote(cells[place])} is more than 100%; write shares like 0.6 or 60%"
-            raise self._table.error(line, cause, place)
-        share_at = dict(zip(places, shares, strict=True))
-        if layout.bidder_ids and len(rows) < len(grid):
-            return {place: share_at.get(place, NOT_ELIGIBLE) for row in grid for place in row}
-        return share_at
+            if max(bare.values()) <= 1:
+                cause = "it looks like fractions, and other rows like percentages; add % signs"
+                raise row.error(cause)
+            shares |= {place: round(number / 100, 15) for place, number in bare.items()}
+        for place, share in shares.items():
+            if share > _WHOLE:
+                cause = f"{quote(row[place])} is more than 100%; write shares like 0.6 or 60%"
+                raise row.error(cause, place)
+        return shares
 
-    def _numbers(
-        self, line: int, cells: list[str], places: list[int]
-    ) -> tuple[list[float], list[int]]:
-        """The cells as numbers, and which of them are above 0 and lack a % sign."""
-        numbers: list[float] = []
-        bare = []
-        for place in places:
-            cell = cells[place]
-            if is_plain(cell):
-                number, unit = float(cell), ""
-            elif cell[-1:] == "%" and is_plain(cell[:-1]):
-                number, unit = float(cell[:-1] + "e-2"), "%"
-            else:
-                number, unit = self._unusual_number(line, cells, place)
-            if number > 0 and not unit:
-                bare.append(len(numbers))
-            numbers.append(number)
-        return numbers, bare
+    def _numbers(self, row: Row, places: list[int]) -> tuple[dict[int, float], dict[int, float]]:
+        """The number in each place, and those of them that are above 0 and lack a % sign."""
+        numbers = {place: row.read(place, self._number) for place in places}
+        return numbers, {
+            at: each for at, each in numbers.items() if each > 0 and "%" not in row[at]
+        }
 
-    def _unusual_number(self, line: int, cells: list[str], place: int) -> tuple[float, str]:
-        cell = cells[place]
-        if cell == NO_BID or fold(cell) == fold(NO_BID):
-            return NOT_ELIGIBLE, ""
+    def _parse(self, cell: str) -> float:
         if not cell:
-            cause = f'it is empty; write 0 for no share, or "{NO_BID}" if the bidder did not bid'
-            raise self._table.error(line, cause, place)
-        number, unit = self._numerals.read(line, cells, place)
+            raise InvalidInputError(
+                f'it is empty; write 0 for no share, or "{NO_BID}" if the bidder did not bid'
+            )
+        if not cell[0].isdigit() and fold(cell) == fold(NO_BID):
+            return NOT_ELIGIBLE
+        number, unit = self._numerals.parse(cell)
         if number < 0 or unit not in ("", "%"):
-            raise self._table.error(line, f"{quote(cell)} is not a share, like 0.6 or 60%", place)
-        return abs(float(number.scaleb(-2) if unit else number)), unit
+            raise InvalidInputError(f"{quote(cell)} is not a share, like 0.6 or 60%")
+        return abs(float(number.scaleb(-2) if unit else number))
 
     @cached_property
     def _in_percent(self) -> bool:
         """Whether numbers without a % sign are percentages: in most rows, one is above 1."""
         above_one: Counter[bool] = Counter()
-        for line, cells in islice(self._rows(), _SAMPLE_ROWS):
+        for row in self._table.sample():
             with suppress(InvalidInputError):
-                numbers, bare = self._numbers(line, cells, [p for p in self.places if cells[p]])
-                if bare:
-                    above_one[max(numbers[index] for index in bare) > 1 + 1e-6] += 1
+                if bare := self._numbers(row, [place for place in self.places if row[place]])[1]:
+                    above_one[max(bare.values()) > _WHOLE] += 1
         return above_one[True] > above_one[False]
 
-    def _basis_of(self, line: int, cells: list[str]) -> bool:
-        """Whether the row's shares are of each bidder's impressions."""
-        if self._basis_at is None or not (cell := cells[self._basis_at]):
-            return self._file_basis if self._given_basis is None else self._given_basis
-        basis = _BASES.get(cell if cell in _BASES else fold(cell))
-        if basis is None:
-            raise self._table.error(line, f"{quote(cell)} is not slot or bidder", self._basis_at)
-        if self._given_basis not in (None, basis):
-            cause = (
-                f"it says {_BASIS_NAMES[basis]}, but --basis says otherwise, or the mechanism does"
+    def _basis(self, cell: str) -> str:
+        basis = cell and fold(cell).removeprefix("basis")
+        if cell and basis not in _BASES:
+            raise InvalidInputError(f"{quote(cell)} is not slot or bidder")
+        if cell and self._given_basis not in (None, basis):
+            raise InvalidInputError(
+                f"it says {basis}, but --basis says otherwise, or the mechanism does"
             )
-            raise self._table.error(line, cause, self._basis_at)
         return basis
 
     @cached_property
-    def _file_basis(self) -> bool:
+    def _file_basis(self) -> str:
         """The basis that more of the rows without one of their own fit."""
-        misfits: Counter[bool] = Counter()
+        misfits: Counter[str] = Counter()
         first_error = None
-        for count, (line, cells) in enumerate(self._rows()):
-            if count >= _SAMPLE_ROWS and misfits[True] != misfits[False]:
+        for count, row in enumerate(self._table.rows()):
+            if count >= SAMPLE_ROWS and misfits["slot"] != misfits["bidder"]:
                 break
-            if self._basis_at is not None and cells[self._basis_at]:
-                continue
             try:
-                columns = self._columns_of(line, cells)
-                for grid in (columns.a, columns.b):
-                    found = self._shares(line, cells, grid, columns.layout)
-                    shares, _ = split_cells(list(found.values()))
-                    slots = len(columns.layout.slots)
-                    misfits.update(b for b in (False, True) if misfit(shares, slots, b))
+                for _, layout, found in () if row["basis"] else self._sides(row):
+                    shares, slots = split_cells(list(found.values()))[0], len(layout.slots)
+                    misfits.update(b for b in _BASES if misfit(shares, slots, b == "bidder"))
             except InvalidInputError as error:
                 first_error = first_error or error
         if not misfits:
@@ -200,4 +153,4 @@ class ShareReader:
                 f"{self._table.path} fits both bases. Pass --basis slot if the numbers are shares "
                 "of each slot, or --basis bidder if they are shares of each bidder's impressions"
             )
-        return misfits[True] < misfits[False]
+        return min(_BASES, key=misfits.__getitem__)

@@ -7,29 +7,25 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pn_common.columns import Columns
 from pn_common.errors import InvalidInputError
-from pn_common.tables import fold
+from pn_common.tables import Row
+from pn_common.text import fold
 
 _NOT_ANSWERS = {"rejected", "true", "surveypreview", "surveytest", "spam", "1", "2", "8", "9", "17"}
 """MTurk's status, Label Studio's `was_cancelled`, and Qualtrics's status in words or as a code."""
 _MAX_COLUMNS = 2000
 
 
-def is_rejected(columns: Columns, cells: list[str]) -> bool:
-    status, reason = columns.find("status"), columns.find("reject")
-    return (status is not None and fold(cells[status]) in _NOT_ANSWERS) or (
-        reason is not None and bool(cells[reason])
-    )
+def is_rejected(row: Row) -> bool:
+    return bool(row["reject"]) or fold(row["status"]) in _NOT_ANSWERS
 
 
-def question_rows(columns: Columns, first_rows: list[list[str]]) -> list[list[str]]:
+def question_rows(first_rows: list[Row]) -> list[Row]:
     """Qualtrics puts the questions' text below the header, and usually their ids below that."""
-    for count, cells in enumerate(first_rows, start=1):
-        if any(cell.startswith('{"ImportId"') for cell in cells):
+    for count, row in enumerate(first_rows, start=1):
+        if any(cell.startswith('{"ImportId"') for cell in row.cells):
             return first_rows[:count]
-    place = columns.find("submission")
-    return [row for row in first_rows[:1] if place is not None and fold(row[place]) == "responseid"]
+    return [row for row in first_rows[:1] if fold(row["submission"]) == "responseid"]
 
 
 def label_studio_table(path: Path, text: str) -> str:

@@ -1,6 +1,7 @@
 """Writes labels as a file that `label_reader` reads back as the same labels."""
 
 import csv
+import unicodedata
 from collections.abc import Iterable
 from typing import IO
 
@@ -10,7 +11,7 @@ from pn_client.label_grid import LabelGrid
 from pn_common.errors import InvalidInputError
 from pn_common.labels import join_cells
 from pn_common.layout import Layout
-from pn_common.tables import guard_formula, reads_back
+from pn_common.text import bare, guard_formula
 from preferencenet.v1 import labels_pb2 as pb
 
 
@@ -113,5 +114,5 @@ def _shared_layout(grid: LabelGrid, layouts: set[Layout], rows: int) -> Layout |
         places = [place for row in ShareColumns.by_name(header, layout).a for place in row]
     except InvalidInputError:
         return None
-    readable = places == list(range(len(header))) and all(map(reads_back, header))
-    return layout if suits and readable else None
+    as_read = [bare(unicodedata.normalize("NFC", name)) for name in header if name.isprintable()]
+    return layout if suits and places == list(range(len(header))) and as_read == header else None
