@@ -4,6 +4,7 @@ import threading
 from contextlib import contextmanager
 
 import grpc
+import psutil
 import pytest
 
 from pn_core.bundles import rollout as rollouts
@@ -32,6 +33,11 @@ def big_batch(count=2000, **fields):
 def send_one_thorough(server):
     one = big_batch(1, regret_check=pb.REGRET_CHECK_THOROUGH)
     return server.auctions.BatchRunAuctions(one).responses[0]
+
+
+def helper_of(server):
+    assert send_one_thorough(server).auction_id
+    return max(psutil.Process(server.process.pid).children(), key=cpu_s)
 
 
 def submission(label_id):

@@ -3,7 +3,6 @@
 import time
 from collections import Counter
 
-import psutil
 import pytest
 
 from pn_server.api.wire import read_request, write_result
@@ -13,6 +12,7 @@ from tests.server.calls import (
     anonymous,
     batch,
     cpu_s,
+    helper_of,
     promote,
     refused,
     request,
@@ -23,11 +23,6 @@ from tests.support import large
 from tests.support.server import eventually, running_server
 
 THOROUGH = {"regret_check": pb.REGRET_CHECK_THOROUGH}
-
-
-def helper_of(server):
-    assert send_one_thorough(server).auction_id
-    return max(psutil.Process(server.process.pid).children(), key=cpu_s)
 
 
 @pytest.fixture(scope="module")

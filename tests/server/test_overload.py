@@ -7,7 +7,7 @@ import grpc
 import psutil
 
 from preferencenet.v1 import auction_pb2 as pb
-from tests.server.calls import big_batch, refused, request, send_one_thorough
+from tests.server.calls import big_batch, helper_of, refused, request, send_one_thorough
 from tests.support.server import eventually, running_server
 
 METRICS = "--metrics", "127.0.0.1:0"
@@ -31,11 +31,15 @@ def test_overload_is_refused_and_expired_calls_are_not_computed(models, labels_u
 
 
 def test_the_queue_of_thorough_checks_is_bounded(server):
-    slow = big_batch(20, regret_check=pb.REGRET_CHECK_THOROUGH)
-    calls = [server.auctions.BatchRunAuctions.future(slow) for _ in range(70)]
-    first = eventually(lambda: next((call for call in calls if call.done()), None))
-    for call in calls:
-        call.cancel()
+    slow, helper = big_batch(20, regret_check=pb.REGRET_CHECK_THOROUGH), helper_of(server)
+    helper.suspend()  # No check can end, so the calls that do end are those without a place.
+    try:
+        calls = [server.auctions.BatchRunAuctions.future(slow) for _ in range(70)]
+        first = eventually(lambda: next((call for call in calls if call.done()), None))
+        for call in calls:
+            call.cancel()
+    finally:
+        helper.resume()
     assert first.result().responses[0].error.code == grpc.StatusCode.RESOURCE_EXHAUSTED.value[0]
     eventually(lambda: not send_one_thorough(server).error.code)
 
