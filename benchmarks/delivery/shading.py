@@ -37,7 +37,7 @@ def _utility(
         shaded = (true.ad == ad) & (true.segment[:, None] == segment)
         lowest = np.minimum(true.bid, true.floor[:, None]) if factor else 0
         sent = replace(true, bid=np.where(shaded, np.maximum(true.bid * factor, lowest), true.bid))
-        pushes = [steering.adjustments(ads, each) or [0] * len(ads["bidder"]) for each in (0, 1)]
+        pushes = [steering.adjustments(ads, each) for each in (0, 1)]
         won = sell_here(bundle, week.market, sent, adjustments=np.array(pushes, float).T)
         own, worth = won.ads == ad, (true.bid * true.quality * (true.ad == ad)).sum(1)
         total += float((won.exposure * worth[won.auctions] - won.paid)[own].sum())

@@ -96,6 +96,12 @@ class Candidates(_Record):
     ad_ids: list[str] = []
     floor_micros: list[Micros] = []
 
+    def values(self, key: str) -> list[str]:
+        """Each candidate's value of an attribute, or of BIDDER."""
+        if key == BIDDER:
+            return self.bidder_ids
+        return self.attributes.get(key) or [""] * len(self.bidder_ids)
+
 
 class Request(_Record):
     mechanism: str
@@ -181,6 +187,8 @@ class Result(_Record):
     """Given by the server."""
     goals_met: bool | None = None
     """Whether the delivery goals that cover the winners are on track, by the server's ledger."""
+    winning_places: list[int] = []
+    """For each award of a ranked auction: its candidate's place in the request."""
 
     @property
     def preference_met(self) -> bool | None:

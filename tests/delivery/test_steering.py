@@ -42,7 +42,7 @@ class Board:
 
     def pushes(self, bidder, size="large"):
         columns = {"bidder": [bidder], "size": [size]}
-        return [sum(self.steering.adjustments(columns, s)) for s in range(self.segments + 1)]
+        return [self.steering.adjustments(columns, s).item() for s in range(self.segments + 1)]
 
     def standing(self):
         return self.steering.steerers[0].report(10)()
@@ -155,8 +155,24 @@ def test_the_ledger_is_bounded_and_frees_what_has_left_the_window(monkeypatch):
     board.sweep()
     board.add("new", [1, 1], now=30)
     assert {*steerer.book.rows} == {"kept", "new"}
-    assert steerer.missing == {*steerer.pushes[0]} == {"kept"}
+    assert steerer.missing == {"kept"}
+    assert board.pushes("old") == board.pushes("new") == [0, 0, 0] != board.pushes("kept")
     assert steerer.book.counts_of(["new"])[0, EXPOSURE].tolist() == [1, 1, 0]
+
+
+def test_pushes_follow_their_bidders_into_a_ledger_that_is_read_afresh():
+    board, other = Board(plan_of(PARITY)), Board(plan_of(PARITY))
+    for bidder, exposure in {"gone": [400, 0], "women": [400, 100], "men": [100, 400]}.items():
+        board.add(bidder, exposure)
+    for bidder in "new", "men", "women":
+        other.add(bidder, [200, 200])
+    before = board.pushes("women"), board.pushes("men")
+    board.account.replace(other.account.ledger)
+    assert (board.pushes("women"), board.pushes("men")) == before
+    assert board.pushes("gone") == board.pushes("new") == [0, 0, 0] != board.pushes("men")
+    assert board.steering.steerers[0].missing == {"women", "men"}
+    board.sweep()
+    assert board.pushes("women") == [0, 0, 0]
 
 
 def test_an_award_counts_under_the_attributes_of_the_ad_that_won():

@@ -206,7 +206,8 @@ def test_order_and_company_make_no_difference(kind, pricing, several, rng):
     shuffled = [request_of(rng.sample(ads, len(ads)), **fields) for ads, fields in several]
     for (ads, fields), other in zip(several, bundle.run(shuffled), strict=True):
         alone = bundle.run_one(request_of(ads, **fields))
-        assert replace(alone, bidders=[]) == replace(other, bidders=[])
+        in_request_order = {"bidders": [], "winning_places": []}
+        assert replace(alone, **in_request_order) == replace(other, **in_request_order)
         assert sorted(map(repr, alone.bidders)) == sorted(map(repr, other.bidders))
 
 

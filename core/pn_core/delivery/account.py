@@ -1,11 +1,11 @@
 """One worker's view of a mechanism's delivery: its ledger, and each version's steering by it."""
 
 from collections.abc import Iterable, Iterator
-from itertools import compress, repeat
+from itertools import compress
 
 import numpy as np
 
-from pn_core.delivery.ledger import TOTALS, Ledger, LedgerShape
+from pn_core.delivery.ledger import TOTALS, Ledger, LedgerShape, rows_of
 from pn_core.delivery.pages import APPEARANCES, EXPOSURE, PUSHES, Page
 from pn_core.delivery.plan import DeliveryPlan
 from pn_core.delivery.steerer import Score
@@ -35,11 +35,9 @@ class Account:
 
     def replace(self, ledger: Ledger) -> None:
         """The old pushes stay in use until a sweep has brought them up to date."""
-        old, self.ledger = self.ledger, ledger
+        self.ledger = ledger
         for steering in self.steerings.values():
             for steerer in steering.steerers:
-                scope = steerer.scope.key
-                steerer.forget(list(old.books[scope].rows.keys() - ledger.books[scope].rows.keys()))
                 steerer.read_from(ledger)
 
     def fold(self, now: float, served_by: Steering) -> Iterator[Page]:
@@ -48,7 +46,7 @@ class Account:
         self.note_update(pages)
         for page in pages:
             for steerer in served_by.of_scope(page.scope):
-                strengths = np.fromiter(map(steerer.strengths.get, page.members, repeat(0)), float)
+                strengths = steerer.strengths[rows_of(page.members, steerer.rows)]
                 pushes = page.counts[:, PUSHES]
                 np.maximum(pushes, page.counts[:, APPEARANCES] * strengths[:, None], out=pushes)
             self.enter(page)
@@ -86,7 +84,6 @@ class Account:
                     return
                 rows = np.arange(start, min(start + _SWEEP_ROWS, len(book.names)))
                 released = book.release_empty(rows)
-                rows = rows[book.counts[rows].any(axis=(1, 2))]
                 for steering in self.steerings.values():
                     for steerer in steering.of_scope(scope):
                         steerer.forget(released)

@@ -3,14 +3,13 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
-from itertools import compress
 
 import numpy as np
 
 from pn_core.arrays import Bools, Floats, Ints
 from pn_core.delivery.control import blend, gaps, nearest_reachable, shares, usual_strength
-from pn_core.delivery.goals import LearnedGoal, ParityGoal
-from pn_core.delivery.ledger import Ledger
+from pn_core.delivery.goals import Goal, LearnedGoal, ParityGoal
+from pn_core.delivery.ledger import NO_ROW, Ledger, rows_of
 from pn_core.delivery.pages import APPEARANCES, EXPOSURE
 from pn_core.delivery.plan import DeliveryPlan, GoalState, Region
 from pn_core.delivery.standing import GoalStanding, MemberStanding
@@ -23,6 +22,27 @@ ENOUGH_ON_TRACK = 0.99
 
 class _ByBidder(Steerer):
     """A mix is [bidders, segments]: the shares of each bidder's exposure."""
+
+    def __init__(self, goal: Goal, plan: DeliveryPlan, ledger: Ledger) -> None:
+        super().__init__(goal, plan, ledger)
+        self.rows = self.book.rows
+        self._make_room(len(self.book.names))
+
+    def read_from(self, ledger: Ledger) -> None:
+        book, pushes, strengths = self.book, self.pushes, self.strengths
+        super().read_from(ledger)
+        self.rows, self.pushes, self.strengths = self.book.rows, pushes[:0], strengths[:0]
+        self._make_room(len(self.book.names))
+        before = np.flatnonzero(strengths)
+        after = rows_of(book.names_at(before), self.rows)
+        before, after = before[after != NO_ROW], after[after != NO_ROW]
+        self.pushes[after], self.strengths[after] = pushes[before], strengths[before]
+        self.forget([name for name in {*self.missing, *self.scores} if name not in self.rows])
+
+    def forget(self, names: list[str]) -> None:
+        self.missing.difference_update(names)
+        for name in self.scores.keys() & names:
+            del self.scores[name]
 
     @abstractmethod
     def _distance(self, mix: Floats, audience: Floats) -> Floats:
@@ -38,28 +58,25 @@ class _ByBidder(Steerer):
     def _judge(self, mix: Floats, audience: Floats) -> tuple[Bools, Floats | None]:
         """Which of them miss the goal, and their scores if it has any."""
 
-    def _steer(self, rows: Ints) -> list[str]:
-        names = list(map(self.book.names.__getitem__, rows.tolist()))
+    def _steer(self, rows: Ints) -> None:
         counts, audience = self.book.counts[rows, :, :-1], self.ledger.audience
         exposure = counts[:, EXPOSURE]
         usual = usual_strength(counts)
         strengths, directions = self._push(shares(exposure), exposure.sum(1), usual, audience)
         # Without any requests of a known segment, there is no audience to steer to.
         within_reach = ~self._out_of_reach(counts, audience) & audience.any()
-        self._set_pushes(names, strengths * within_reach, directions)
-        return names
+        self._make_room(len(self.book.names))
+        self._set_pushes(rows, strengths * within_reach, directions)
 
-    def _rejudge(self, rows: Ints, names: list[str]) -> None:
+    def _rejudge(self, rows: Ints) -> None:
         exposure, audience = self.book.counts[rows, EXPOSURE, :-1], self.ledger.audience
         judged = self._has_enough(exposure, audience)
         misses, scores = self._judge(shares(exposure[judged]), audience)
-        judged_names = list(compress(names, judged.tolist()))
-        self.missing -= self.missing.intersection(names)
-        self.missing.update(compress(judged_names, misses.tolist()))
+        if self.missing or self.scores:
+            self.forget(self.book.names_at(rows))
+        self.missing.update(self.book.names_at(rows[judged][misses]))
         if scores is not None:
-            for name in self.scores.keys() & names:
-                del self.scores[name]
-            self.scores.update(zip(judged_names, scores.tolist(), strict=True))
+            self.scores.update(zip(self.book.names_at(rows[judged]), scores.tolist(), strict=True))
 
     def _has_enough(self, exposure: Floats, audience: Floats) -> Bools:
         enough: Bools = (exposure.sum(1) >= self.goal.min_exposure) & audience.any()
@@ -134,7 +151,8 @@ class Parity(_ByBidder):
     goal: ParityGoal
 
     def refresh(self, rows: Ints) -> None:
-        self._rejudge(rows, self._steer(rows))
+        self._steer(rows)
+        self._rejudge(rows)
 
     def _distance(self, mix: Floats, audience: Floats) -> Floats:
         return gaps(mix, audience) - self.goal.tolerance
@@ -179,7 +197,7 @@ class LearnedByBidder(_ByBidder):
         self._steer(rows)
 
     def rescore(self, rows: Ints) -> None:
-        self._rejudge(rows, [self.book.names[row] for row in rows.tolist()])
+        self._rejudge(rows)
 
     def _distances(self, mix: Floats, audience: Floats) -> Floats:
         distances: Floats = rate_tables(mix, audience)[:, 0] @ self._faces.T

@@ -1,6 +1,6 @@
 """Goals on how exposure is divided among groups of ads: a share, or one learned per attribute."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -20,6 +20,11 @@ from pn_core.records import PASS_MARK
 class GroupShare(Steerer):
     goal: ShareGoal
 
+    def __init__(self, goal: ShareGoal, plan: DeliveryPlan, ledger: Ledger) -> None:
+        super().__init__(goal, plan, ledger)
+        self.rows = {INSIDE: 1, OUTSIDE: 0}
+        self._make_room(2)
+
     def refresh(self, rows: Ints) -> None:
         counts = self.book.counts_of([INSIDE, OUTSIDE]).sum(2)
         exposure, (low, high) = counts[:, EXPOSURE], self.goal.bounds
@@ -32,14 +37,13 @@ class GroupShare(Steerer):
         if self._out_of_reach(counts):
             # Holding the others back would only leave positions empty.
             direction = direction.clip(0)
-        directions = np.repeat(direction[:, None], len(self.pushes), axis=1)
-        self._set_pushes([INSIDE, OUTSIDE], np.full(2, strength), directions)
+        directions = np.repeat(direction[:, None], self.pushes.shape[1], axis=1)
+        self._set_pushes(np.array([1, 0]), np.full(2, strength), directions)
         met = self._state(counts) in (GoalState.ON_TRACK, GoalState.TOO_EARLY)
         self.missing = set() if met else {INSIDE}
 
-    def adjustments(self, columns: Columns, segment: int) -> Iterable[int]:
-        pushes = self.pushes[segment]
-        return map([pushes[OUTSIDE], pushes[INSIDE]].__getitem__, covered(self.scope, columns))
+    def rows_for(self, columns: Columns) -> Ints:
+        return np.frombuffer(bytes(covered(self.scope, columns)), np.uint8)
 
     def report(self, limit: int) -> Callable[[], GoalStanding]:
         return partial(self._standing, self.book.counts_of([INSIDE, OUTSIDE]).sum(2))
@@ -86,6 +90,8 @@ class LearnedByGroup(Steerer):
         super().__init__(goal, plan, ledger)
         self._score, self._room = score, region.room
         self._values = list(comparable(goal.per, plan.rows))
+        self.rows = {value: row for row, value in enumerate(self._values)}
+        self._make_room(len(self._values))
         self._limits = np.array(region.limits)
         self._normals = np.array(region.normals).reshape(len(self._limits), len(plan.rows), -1)
 
@@ -101,15 +107,12 @@ class LearnedByGroup(Steerer):
         directions = (heights - self._normals) / np.maximum(shares(by_segment), 1e-3)
         strength, direction = blend(strengths, directions.reshape(len(distances), -1))
         each = np.full(len(table), strength)
-        self._set_pushes(self._values, each, direction.reshape(table.shape))
+        self._set_pushes(np.arange(len(table)), each, direction.reshape(table.shape))
 
     def rescore(self, rows: Ints) -> None:
         score = self._judge(self._exposure())
         self.scores = {} if score is None else dict.fromkeys(self._values, score)
         self.missing = {value for value, each in self.scores.items() if each < PASS_MARK}
-
-    def forget(self, names: list[str]) -> None:
-        """A value that has left the window is still a row of the table."""
 
     def report(self, limit: int) -> Callable[[], GoalStanding]:
         return partial(self._standing, self._exposure(), self.ledger.audience, limit)

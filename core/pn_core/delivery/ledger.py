@@ -1,6 +1,6 @@
 """A worker's copy of the ledger: the window's exposure and appearances, in memory."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
@@ -18,8 +18,9 @@ PERIODS = 28
 """The window moves on in so many steps: every six hours, if it is a week long."""
 MAX_MEMBERS = 250_000
 """In one book. Newcomers beyond this are not counted until others have left the window."""
-_MEMBER_BYTES = 300
-"""Its name, and its entries in the dictionaries of rows and pushes."""
+_MEMBER_BYTES = 250
+"""Its name, its entry in the dictionary of rows, and its pushes."""
+NO_ROW = -1
 TOTALS = ""
 """The scope whose one member has everybody's exposure, and the requests as its appearances."""
 
@@ -51,6 +52,10 @@ class LedgerShape:
         return time // length * length
 
 
+def rows_of(members: Iterable[str], rows: Mapping[str, int]) -> Ints:
+    return np.fromiter(map(rows.get, members, repeat(NO_ROW)), np.intp)
+
+
 class Book:
     """The counts of one scope, with a row for each member."""
 
@@ -75,7 +80,7 @@ class Book:
 
     def add(self, period: float, members: Sequence[str], counts: Floats) -> Ints:
         """Gives the rows that changed."""
-        rows = np.fromiter(map(self.rows.get, members, repeat(-1)), np.intp, len(members))
+        rows = rows_of(members, self.rows)
         if len(new := np.flatnonzero(rows < 0)):
             rows[new] = [self._admit(members[each]) for each in new.tolist()]
             rows, counts = rows[rows >= 0], counts[rows >= 0]
@@ -105,6 +110,9 @@ class Book:
                 released.append(name)
         return released
 
+    def names_at(self, rows: Ints) -> list[str]:
+        return [*map(self.names.__getitem__, rows.tolist())]
+
     def counts_of(self, members: Sequence[str]) -> Floats:
         """With zeros for those that have no row."""
         nothing = np.zeros(self.counts.shape[1:])
@@ -112,7 +120,7 @@ class Book:
 
     def _admit(self, name: str) -> int:
         if self.is_full:
-            return -1
+            return NO_ROW
         if self._free:
             row = self._free.pop()
             self.names[row] = name

@@ -1,7 +1,8 @@
 """Steering one version of a mechanism to all of its goals."""
 
-from collections.abc import Callable, Iterable
-from operator import add
+from collections.abc import Callable
+
+import numpy as np
 
 from pn_core.arrays import Ints
 from pn_core.delivery.by_bidder import LearnedByBidder, Parity
@@ -23,14 +24,12 @@ class Steering:
     def of_scope(self, key: str) -> list[Steerer]:
         return [steerer for steerer in self.steerers if steerer.scope.key == key]
 
-    def adjustments(self, columns: Columns, segment: int) -> list[int]:
-        """The micros to add to each candidate's score, or [] for none. No bid enters into it."""
-        total: Iterable[int] | None = None
+    def adjustments(self, columns: Columns, segments: Ints | int) -> Ints:
+        """The micros to add to each candidate's score, in its segment. No bid enters into it."""
+        total = np.zeros(len(columns[BIDDER]), np.int64)
         for steerer in self.steerers:
-            if steerer.pushes[segment]:
-                own = steerer.adjustments(columns, segment)
-                total = own if total is None else map(add, total, own)
-        return list(total or ())
+            total += steerer.pushes[steerer.rows_for(columns), segments].astype(np.int64)
+        return total
 
     def verdict(self, winners: Columns) -> tuple[bool, float | None]:
         """Whether the goals that cover the winners are met, and their lowest learned score."""
@@ -39,8 +38,8 @@ class Steering:
             if steerer.missing or steerer.scores:
                 members = list(members_of(steerer.scope, winners))
                 met = met and steerer.missing.isdisjoint(members)
-                scores = [each for each in map(steerer.scores.get, members) if each is not None]
-                score = min(scores, default=score)
+                scored = steerer.scores.keys() & members
+                score = min(map(steerer.scores.__getitem__, scored), default=score)
         return met, score
 
 

@@ -7,6 +7,8 @@ from contextlib import suppress
 from functools import partial
 from random import random
 
+import numpy as np
+
 from pn_core.bundles.bundle import Bundle
 from pn_core.delivery.ledger import LedgerShape
 from pn_core.delivery.pages import APPEARANCES, EXPOSURE
@@ -60,12 +62,17 @@ class Delivery(Hooks):
         return version
 
     def before(self, bundle: Bundle, requests: Sequence[Request]) -> None:
-        if version := self.steered(bundle):
-            adjustments = version.steering.adjustments
-            for request in requests:
-                if request.candidates:
-                    segment = version.column_of(request.segment)
-                    request.adjustments_micros = adjustments(columns_of(request), segment)
+        if (version := self.steered(bundle)) is None:
+            return
+        ranked = [request for request in requests if request.candidates]
+        candidates = [request.candidates for request in requests if request.candidates]
+        sizes = [len(each.bidder_ids) for each in candidates]
+        segments = np.array([version.column_of(request.segment) for request in ranked], np.intp)
+        columns = columns_of(candidates, version.replica.account.layout.keys)
+        micros, start = version.steering.adjustments(columns, segments.repeat(sizes)), 0
+        for request, size in zip(ranked, sizes, strict=True):
+            request.adjustments_micros = micros[start : start + size].tolist()
+            start += size
 
     def after(
         self,

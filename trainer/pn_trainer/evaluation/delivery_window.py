@@ -140,7 +140,7 @@ class Window:
         ads, rows = np.unique(step.ads, return_inverse=True)
         columns, table = self._columns(ads), np.zeros((len(self._layout.segments) + 1, len(ads)))
         for segment in np.unique(step.segments).tolist():
-            table[segment] = steering.adjustments(columns, segment) or 0
+            table[segment] = steering.adjustments(columns, segment)
         return table[step.segments[step.auctions], rows]
 
 

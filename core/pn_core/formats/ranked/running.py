@@ -83,7 +83,7 @@ class Batch:
         regrets = [
             None if each.regret_check is RegretCheck.NONE else 0.0 for each in self._requests
         ]
-        entries = []
+        entries, starts = [], self._screened.starts
         for auction, place, row, charged, payment, bid in zip(
             winners.auctions.tolist(),
             winners.places.tolist(),
@@ -100,6 +100,7 @@ class Batch:
             entries.append(entry)
             result.bidders.append(entry)
             result.awards.append(Award(name, bidder_id, charged, ad_id))
+            result.winning_places.append(row - starts[auction])
             if bid > high:
                 message = f"the winning bid is above the highest in training, {high} micros"
                 result.warnings.append(

@@ -14,7 +14,6 @@ from pn_core.delivery.goals import SegmentColumns
 from pn_core.formats.ranked.manifest import POOL, RankedManifest
 from pn_core.formats.ranked.ranking import Field
 from pn_core.records import (
-    BIDDER,
     MAX_ATTRIBUTES,
     MAX_ID_LENGTH,
     AuctionWarning,
@@ -102,6 +101,7 @@ class Screener:
             np.array([request.bid_floor_micros for request in requests]).repeat(counts),
         )
         usable = (qualities >= 0) & (qualities < np.inf)
+        adjustments = joined([request.adjustments_micros for request in requests], 0, np.int64)
         warnings: list[list[AuctionWarning]] = [[] for _ in requests]
         field = Field(
             counts,
@@ -110,7 +110,7 @@ class Screener:
             np.where(usable, np.minimum(qualities, _HIGHEST_QUALITY), 0),
             floors,
             self._coded(requests, candidates, counts, warnings),
-            joined([request.adjustments_micros for request in requests], 0, np.float64),
+            adjustments.astype(np.float64),
             usable & (bids >= floors),
         )
         ends = counts.cumsum()
@@ -148,7 +148,7 @@ class Screener:
                 values = [[request.context.get(key, "")] for request in requests]
                 codes[row] = self._look_up(key, values, warnings).repeat(counts)
             else:
-                values = [_attribute(each, key) for each in candidates]
+                values = [each.values(key) for each in candidates]
                 codes[row] = self._look_up(key, values, warnings)
         for request, own in zip(requests, warnings, strict=True):
             if request.segment and auction.segments and not self._segments.has(request.segment):
@@ -180,12 +180,6 @@ class Screener:
                 own_warnings.append(_unknown_value(key, unknown))
             start += len(own)
         return codes
-
-
-def _attribute(candidates: Candidates, key: str) -> list[str]:
-    if key == BIDDER:
-        return candidates.bidder_ids
-    return candidates.attributes.get(key) or [""] * len(candidates.bidder_ids)
 
 
 def _unknown_value(key: str, values: Iterable[str]) -> AuctionWarning:
