@@ -1,9 +1,12 @@
 """What goals add to a call's CPU, and the p99 latency with 100,000 bidders in the ledger."""
 
-import statistics
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from statistics import median
+from typing import NamedTuple
 
 import click
 import numpy as np
@@ -20,9 +23,9 @@ from pn_core.formats.ranked.bundle import RankedBundle
 from preferencenet.v1 import auction_pb2 as pb
 from tests.support.delivery import PARITY, make_steered
 from tests.support.ranked import make_ranked
-from tests.support.server import eventually
+from tests.support.server import Server, eventually
 
-CANDIDATES, BIDDERS, ROUNDS = 100, 100_000, 5
+CANDIDATES, BIDDERS, ROUNDS = 100, 100_000, range(9)
 
 
 def _traffic(requests: list[pb.RunAuctionRequest]) -> Traffic:
@@ -35,7 +38,7 @@ def _traffic(requests: list[pb.RunAuctionRequest]) -> Traffic:
     )
 
 
-def _from_many_bidders(name: str) -> Traffic:
+def _from_many_bidders(name: str = "jobs") -> Traffic:
     rng, requests = np.random.default_rng(0), []
     for _ in range(16):
         requests += requests_of(CANDIDATES, name)
@@ -69,68 +72,66 @@ def _fill(url: str, bundle: RankedBundle) -> None:
     store.close()
 
 
-def _costs(
-    bundles: list[RankedBundle], url: str, traffics: dict[str, Traffic], seconds: float
-) -> tuple[dict[str, float], tuple[float, float]]:
-    """The CPU for a call of each traffic. For the last, half of capacity and the p99 there."""
-    with serving(bundles, "--delivery", url) as (server, _):
-        standing = pb.GetDeliveryRequest(mechanism=bundles[-1].name)
-        eventually(lambda: server.auctions.GetDelivery(standing).age_seconds < 0.5)
-        ours = server.address, server.process.pid
-        # Taking turns spreads the machine's slow moments over all of them.
-        rounds = [
-            {name: saturate(*ours, each, 64, seconds) for name, each in traffics.items()}
-            for _ in range(ROUNDS)
-        ]
-        *_, last = traffics
-        rate = statistics.median(each[last][1] for each in rounds) / 2
-        with Connection(server.address, traffics[last]) as connection:
-            p99_ms = all_good(connection.at_rate(rate, 10 * seconds)).ms(99)
-    cpu_us = {name: statistics.median(each[name][0] for each in rounds) for name in traffics}
-    return cpu_us, (rate, p99_ms)
+class _Case(NamedTuple):
+    server: Server
+    traffic: Traffic
+
+    def saturate(self, seconds: float) -> tuple[float, float]:
+        return saturate(self.server.address, self.server.process.pid, self.traffic, 64, seconds)
+
+    def p99_ms(self, rate: float, seconds: float) -> float:
+        with Connection(self.server.address, self.traffic) as connection:
+            return all_good(connection.at_rate(rate, seconds)).ms(99)
+
+
+@contextmanager
+def _case(bundle: RankedBundle, *, many: bool = False) -> Iterator[_Case]:
+    """A server of its own, so that its work in the background is not charged to another case."""
+    with tempfile.TemporaryDirectory() as folder:
+        url = f"sqlite:///{folder}/delivery.db"
+        if many:
+            _fill(url, bundle)
+        traffic = _from_many_bidders() if many else _traffic(requests_of(CANDIDATES))
+        with serving([bundle], "--delivery", url) as (server, _):
+            if bundle.delivery:
+                standing = pb.GetDeliveryRequest(mechanism=bundle.name)
+                eventually(lambda: server.auctions.GetDelivery(standing).age_seconds < 0.5)
+            yield _Case(server, traffic)
 
 
 @click.command(help=__doc__)
-@click.option("--seconds", default=1.5, help="For each figure, in each of five rounds.")
+@click.option("--seconds", default=1.0, help="For each cost, in each of nine rounds.")
+@click.option("--latency-seconds", default=100.0, help="The store is compacted about once in 80 s.")
 @click.option(
     "--mlserver",
     type=click.Path(path_type=Path, resolve_path=True),
     help="MLServer's own virtual environment, to compare with it. It is created if it is missing.",
 )
-def main(seconds: float, mlserver: Path | None) -> None:
-    plain = make_ranked(name="plain")
-    bundles = [plain, make_steered(PARITY, name="parity"), make_steered(name="both")]
-    traffics = {each.name: _traffic(requests_of(CANDIDATES, each.name)) for each in bundles}
-    with tempfile.TemporaryDirectory() as folder:
-        url = f"sqlite:///{folder}/delivery.db"
-        cpu_us, (_, usual_p99_ms) = _costs(bundles, url, traffics, seconds)
-        # In a server of its own, so that its work in the background is not charged to the others.
-        _fill(url, large := make_steered(name="large"))
-        large_us, (rate, p99_ms) = _costs(
-            [large], url, {"large": _from_many_bidders("large")}, seconds
-        )
-    cpu_us |= large_us
-    limit_us = None
-    if mlserver:
-        job = peer_job(plain, Workload(plain, requests_of(CANDIDATES, "plain")))
-        limit_us = mlserver_us(mlserver, job, 3 * seconds) / 2
-
-    report(f"{CANDIDATES} candidates, unary: no goals", f"{cpu_us['plain']:.0f} µs")
-    titles = {"parity": "parity", "both": "parity and a share", "large": f"{BIDDERS:,} bidders too"}
-    for name, title in titles.items():
-        added = cpu_us[name] / cpu_us["plain"] - 1
-        report(f"  {title}", f"{cpu_us[name]:.0f} µs, {added:+.0%}", "+25%", added <= 0.25)
-        if limit_us:
-            report(
-                "    beside half of MLServer's", "", f"{limit_us:.0f} µs", cpu_us[name] <= limit_us
-            )
-    report("p99 with 300 bidders, at half of capacity", f"{usual_p99_ms:.1f} ms")
-    report(
-        f"p99 with {BIDDERS:,} bidders, at {rate:,.0f} calls/s",
-        f"{p99_ms:.1f} ms",
-        "5 ms",
-        p99_ms < 5,
-    )
+def main(seconds: float, latency_seconds: float, mlserver: Path | None) -> None:
+    plain, large = make_ranked(), f"the same, with {BIDDERS:,} bidders in the ledger"
+    with ExitStack() as stack:
+        cases = {
+            "no goals": stack.enter_context(_case(plain)),
+            "parity": stack.enter_context(_case(make_steered(PARITY))),
+            "parity and a share": stack.enter_context(_case(make_steered())),
+            large: stack.enter_context(_case(make_steered(), many=True)),
+        }
+        # Taking turns spreads the machine's slow moments over all of them.
+        rounds = [{title: case.saturate(seconds) for title, case in cases.items()} for _ in ROUNDS]
+        limit_us = None
+        if mlserver:
+            job = peer_job(plain, Workload(plain, requests_of(CANDIDATES)))
+            limit_us = mlserver_us(mlserver, job, 3 * seconds) / 2
+        for title, case in cases.items():
+            cpu_us = median(each[title][0] for each in rounds)
+            added = median(each[title][0] / each["no goals"][0] for each in rounds) - 1
+            report(title, f"{cpu_us:.0f} µs, {added:+.0%}", "+25%", added <= 0.25)
+            if limit_us:
+                report("  beside half of MLServer's", "", f"{limit_us:.0f} µs", cpu_us <= limit_us)
+            if title in ("no goals", large):
+                rate = median(each[title][1] for each in rounds) / 2
+                p99_ms = case.p99_ms(rate, latency_seconds if title == large else 20 * seconds)
+                report(f"  p99 at {rate:,.0f} calls/s", f"{p99_ms:.1f} ms", "5 ms", p99_ms < 5)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import pytest
 from pydantic import TypeAdapter, ValidationError
 
 from pn_core.delivery import ledger as ledger_module
+from pn_core.delivery import rows as rows_module
 from pn_core.delivery.account import Account
 from pn_core.delivery.control import CAP
 from pn_core.delivery.goals import DeliverySettings, Goal, check_goals
@@ -173,6 +174,19 @@ def test_pushes_follow_their_bidders_into_a_ledger_that_is_read_afresh():
     assert board.steering.steerers[0].missing == {"women", "men"}
     board.sweep()
     assert board.pushes("women") == [0, 0, 0]
+
+
+def test_rows_are_found_as_a_dictionary_finds_them_while_members_come_and_go(monkeypatch):
+    monkeypatch.setattr(rows_module, "_FEW", 20)
+    monkeypatch.setattr(rows_module, "_SLOTS", 64)
+    rng, rows = np.random.default_rng(0), rows_module.Rows()
+    for step in range(500):
+        changed, *asked = map(str, rng.integers(100, size=40))
+        if changed in rows:
+            del rows[changed]
+        else:
+            rows[changed] = step
+        assert rows.find(iter(asked)).tolist() == [rows.get(name, -1) for name in asked]
 
 
 def test_an_award_counts_under_the_attributes_of_the_ad_that_won():

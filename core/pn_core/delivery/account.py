@@ -5,7 +5,7 @@ from itertools import compress
 
 import numpy as np
 
-from pn_core.delivery.ledger import TOTALS, Ledger, LedgerShape, rows_of
+from pn_core.delivery.ledger import TOTALS, Ledger, LedgerShape
 from pn_core.delivery.pages import APPEARANCES, EXPOSURE, PUSHES, Page
 from pn_core.delivery.plan import DeliveryPlan
 from pn_core.delivery.steerer import Score
@@ -46,7 +46,7 @@ class Account:
         self.note_update(pages)
         for page in pages:
             for steerer in served_by.of_scope(page.scope):
-                strengths = steerer.strengths[rows_of(page.members, steerer.rows)]
+                strengths = steerer.strengths[steerer.rows.find(page.members)]
                 pushes = page.counts[:, PUSHES]
                 np.maximum(pushes, page.counts[:, APPEARANCES] * strengths[:, None], out=pushes)
             self.enter(page)

@@ -7,11 +7,12 @@ from functools import partial
 import numpy as np
 
 from pn_core.arrays import Bools, Floats, Ints
-from pn_core.delivery.control import blend, gaps, nearest_reachable, shares, usual_strength
+from pn_core.delivery.control import blend, gaps, nearest_reachable, shares, sums, usual_strength
 from pn_core.delivery.goals import Goal, LearnedGoal, ParityGoal
-from pn_core.delivery.ledger import NO_ROW, Ledger, rows_of
+from pn_core.delivery.ledger import Ledger
 from pn_core.delivery.pages import APPEARANCES, EXPOSURE
 from pn_core.delivery.plan import DeliveryPlan, GoalState, Region
+from pn_core.delivery.rows import NO_ROW
 from pn_core.delivery.standing import GoalStanding, MemberStanding
 from pn_core.delivery.steerer import Score, Steerer
 from pn_core.records import PASS_MARK
@@ -34,7 +35,7 @@ class _ByBidder(Steerer):
         self.rows, self.pushes, self.strengths = self.book.rows, pushes[:0], strengths[:0]
         self._make_room(len(self.book.names))
         before = np.flatnonzero(strengths)
-        after = rows_of(book.names_at(before), self.rows)
+        after = self.rows.find(book.names_at(before))
         before, after = before[after != NO_ROW], after[after != NO_ROW]
         self.pushes[after], self.strengths[after] = pushes[before], strengths[before]
         self.forget([name for name in {*self.missing, *self.scores} if name not in self.rows])
@@ -62,7 +63,7 @@ class _ByBidder(Steerer):
         counts, audience = self.book.counts[rows, :, :-1], self.ledger.audience
         exposure = counts[:, EXPOSURE]
         usual = usual_strength(counts)
-        strengths, directions = self._push(shares(exposure), exposure.sum(1), usual, audience)
+        strengths, directions = self._push(shares(exposure), sums(exposure), usual, audience)
         # Without any requests of a known segment, there is no audience to steer to.
         within_reach = ~self._out_of_reach(counts, audience) & audience.any()
         self._make_room(len(self.book.names))
@@ -79,7 +80,7 @@ class _ByBidder(Steerer):
             self.scores.update(zip(self.book.names_at(rows[judged]), scores.tolist(), strict=True))
 
     def _has_enough(self, exposure: Floats, audience: Floats) -> Bools:
-        enough: Bools = (exposure.sum(1) >= self.goal.min_exposure) & audience.any()
+        enough: Bools = (sums(exposure) >= self.goal.min_exposure) & audience.any()
         return enough
 
     def _out_of_reach(self, counts: Floats, audience: Floats) -> Bools:
@@ -101,10 +102,12 @@ class _ByBidder(Steerer):
         self, names: list[str], counts: Floats, audience: Floats, limit: int
     ) -> GoalStanding:
         exposure = counts[:, EXPOSURE, :-1]
-        total, mix = exposure.sum(1), shares(exposure)
+        total, mix = sums(exposure), shares(exposure)
         enough = self._has_enough(exposure, audience)
-        order = np.lexsort((-self._distance(mix, audience), ~enough))
-        rows = order[total[order] > 0][: max(limit, int(enough.sum()))]
+        rows = np.flatnonzero(enough)
+        if limit:
+            order = np.lexsort((-self._distance(mix, audience), ~enough))
+            rows = order[total[order] > 0][: max(limit, len(rows))]
         enough, mix = enough[rows], mix[rows]
         misses, scores = self._judge(mix, audience)
         beyond = misses & self._out_of_reach(counts[rows, :, :-1], audience)

@@ -11,6 +11,7 @@ from pn_core.delivery.goals import LearnedGoal, ShareGoal, comparable
 from pn_core.delivery.ledger import Ledger
 from pn_core.delivery.pages import APPEARANCES, EXPOSURE
 from pn_core.delivery.plan import DeliveryPlan, GoalState, Region
+from pn_core.delivery.rows import Rows
 from pn_core.delivery.standing import GoalStanding, MemberStanding
 from pn_core.delivery.steerer import Score, Steerer
 from pn_core.delivery.tally import INSIDE, OUTSIDE, Columns, covered
@@ -22,7 +23,7 @@ class GroupShare(Steerer):
 
     def __init__(self, goal: ShareGoal, plan: DeliveryPlan, ledger: Ledger) -> None:
         super().__init__(goal, plan, ledger)
-        self.rows = {INSIDE: 1, OUTSIDE: 0}
+        self.rows = Rows({INSIDE: 1, OUTSIDE: 0})
         self._make_room(2)
 
     def refresh(self, rows: Ints) -> None:
@@ -90,7 +91,7 @@ class LearnedByGroup(Steerer):
         super().__init__(goal, plan, ledger)
         self._score, self._room = score, region.room
         self._values = list(comparable(goal.per, plan.rows))
-        self.rows = {value: row for row, value in enumerate(self._values)}
+        self.rows = Rows({value: row for row, value in enumerate(self._values)})
         self._make_room(len(self._values))
         self._limits = np.array(region.limits)
         self._normals = np.array(region.normals).reshape(len(self._limits), len(plan.rows), -1)

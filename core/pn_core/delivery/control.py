@@ -60,22 +60,28 @@ class Controller:
         return strength
 
 
+def sums(counts: Floats) -> Floats:
+    """Along the last axis. Where that is short, this is several times as fast as `sum`."""
+    totals: Floats = counts @ np.ones(counts.shape[-1])
+    return totals
+
+
 def usual_strength(counts: Floats) -> Floats:
     """The mean multiplier over the appearances in [..., KINDS, segments]."""
-    totals = counts.sum(-1)
+    totals = sums(counts)
     usual: Floats = totals[..., PUSHES] / (totals[..., APPEARANCES] + _PRIOR_APPEARANCES)
     return usual
 
 
 def shares(counts: Floats) -> Floats:
     """Scaled to sum to 1 along the last axis, unless they are all 0."""
-    scaled: Floats = counts / np.maximum(counts.sum(-1, keepdims=True), 1e-12)
+    scaled: Floats = counts / np.maximum(sums(counts)[..., None], 1e-12)
     return scaled
 
 
 def gaps(mix: Floats, audience: Floats) -> Floats:
     """Half the sum, over segments, of the differences between each mix and the audience's."""
-    gap: Floats = np.abs(mix - audience).sum(-1) / 2
+    gap: Floats = sums(np.abs(mix - audience)) / 2
     return gap
 
 
@@ -83,7 +89,7 @@ def nearest_reachable(appearances: Floats, wanted: Floats) -> Floats:
     """The mix closest to `wanted` that follows from these appearances while keeping LEAST_KEPT."""
     most = shares(appearances + _PRIOR_APPEARANCES * wanted) / LEAST_KEPT
     reached = np.minimum(wanted, most)
-    mix: Floats = reached + (1 - reached.sum(-1, keepdims=True)) * shares(most - reached)
+    mix: Floats = reached + (1 - sums(reached)[..., None]) * shares(most - reached)
     return mix
 
 

@@ -1,9 +1,8 @@
 """A worker's copy of the ledger: the window's exposure and appearances, in memory."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import repeat
 from typing import Self
 
 import numpy as np
@@ -12,6 +11,7 @@ from pn_core.arrays import Floats, Ints
 from pn_core.delivery.goals import Scope, SegmentColumns
 from pn_core.delivery.pages import APPEARANCES, EXPOSURE, KINDS, Page, grown
 from pn_core.delivery.plan import DeliveryPlan
+from pn_core.delivery.rows import NO_ROW, Rows
 from pn_core.records import BIDDER
 
 PERIODS = 28
@@ -20,7 +20,6 @@ MAX_MEMBERS = 250_000
 """In one book. Newcomers beyond this are not counted until others have left the window."""
 _MEMBER_BYTES = 250
 """Its name, its entry in the dictionary of rows, and its pushes."""
-NO_ROW = -1
 TOTALS = ""
 """The scope whose one member has everybody's exposure, and the requests as its appearances."""
 
@@ -52,15 +51,11 @@ class LedgerShape:
         return time // length * length
 
 
-def rows_of(members: Iterable[str], rows: Mapping[str, int]) -> Ints:
-    return np.fromiter(map(rows.get, members, repeat(NO_ROW)), np.intp)
-
-
 class Book:
     """The counts of one scope, with a row for each member."""
 
     def __init__(self, columns: int) -> None:
-        self.rows: dict[str, int] = {}
+        self.rows = Rows()
         self.names: list[str] = []
         """By row; "" for a row that is free."""
         self.counts: Floats = np.zeros((0, len(KINDS), columns))
@@ -76,11 +71,12 @@ class Book:
     def size_bytes(self) -> int:
         """Roughly. Unlike the rest, it may be read while another thread adds."""
         arrays = [self.counts, *list(self._periods.values())]
-        return sum(each.nbytes for each in arrays) + len(self.names) * _MEMBER_BYTES
+        members_bytes = len(self.names) * _MEMBER_BYTES + self.rows.known_bytes
+        return sum(each.nbytes for each in arrays) + members_bytes
 
     def add(self, period: float, members: Sequence[str], counts: Floats) -> Ints:
         """Gives the rows that changed."""
-        rows = rows_of(members, self.rows)
+        rows = self.rows.find(members)
         if len(new := np.flatnonzero(rows < 0)):
             rows[new] = [self._admit(members[each]) for each in new.tolist()]
             rows, counts = rows[rows >= 0], counts[rows >= 0]

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 from typing import NamedTuple
 
@@ -30,14 +30,18 @@ class Page(NamedTuple):
     counts: Floats
     """[members, KINDS, segments and then unknown]"""
 
+    @property
+    def is_large(self) -> bool:
+        return len(self.members) > PAGE_MEMBERS * 3 // 4
+
 
 _Heading = tuple[float, str, tuple[str, ...]]
 
 
-def make_way(page: Page) -> None:
-    """After a large page, a background thread lets the thread that serves auctions run."""
-    if len(page.members) > PAGE_MEMBERS // 2:
-        time.sleep(0.0003)
+def make_way(page: Page, pause_s: float = 0.0015) -> None:
+    """After a large page, a background thread leaves most of the time to the one that serves."""
+    if page.is_large:
+        time.sleep(pause_s)
 
 
 def numbering() -> defaultdict[str, int]:
@@ -78,21 +82,26 @@ def merged(pages: Iterable[Page]) -> list[Page]:
 
 
 _Stored = tuple[float, str, tuple[str, ...], list[str], bytes]
+_LIST = b"\xdd"
+"""In MessagePack, it comes before a list's length. The items can then be packed one at a time."""
 
 
-def packed(pages: Iterable[Page]) -> bytes:
+def packed(pages: Sequence[Page]) -> bytes:
     """Zstandard of a MessagePack list of pages, each packed by itself, with float64 counts."""
-    parts = []
+    encode, compressor = msgspec.msgpack.encode, zstandard.ZstdCompressor(1).compressobj()
+    parts = [compressor.compress(_LIST + len(pages).to_bytes(4))]
     for page in pages:
-        parts.append(msgspec.msgpack.encode([*page[:-1], page.counts.astype("<f8").tobytes()]))
+        part = encode([*page[:-1], page.counts.astype("<f8").tobytes()])
+        parts.append(compressor.compress(encode(part)))
         make_way(page)
-    return zstandard.compress(msgspec.msgpack.encode(parts), 1)
+    return b"".join([*parts, compressor.flush()])
 
 
 def unpacked(content: bytes) -> Iterator[Page]:
-    for part in msgspec.msgpack.decode(zstandard.decompress(content), type=list[memoryview]):
+    whole = zstandard.ZstdDecompressor().decompressobj().decompress(content)
+    for part in msgspec.msgpack.decode(whole, type=list[memoryview]):
         period, scope, segments, members, counts = msgspec.msgpack.decode(part, type=_Stored)
         shape = (len(members), len(KINDS), len(segments) + 1)
         page = Page(period, scope, segments, members, np.frombuffer(counts, "<f8").reshape(shape))
         yield page
-        make_way(page)
+        make_way(page, 0.0003)  # Steering may be waiting for thousands of these.

@@ -1,7 +1,7 @@
 """What steering to any one goal has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import numpy as np
 
@@ -9,9 +9,10 @@ from pn_common.money import MAX_MICROS
 from pn_core.arrays import Floats, Ints
 from pn_core.delivery.control import CAP, Controller
 from pn_core.delivery.goals import MAX_GOALS, Goal
-from pn_core.delivery.ledger import Ledger, rows_of
+from pn_core.delivery.ledger import Ledger
 from pn_core.delivery.pages import grown
 from pn_core.delivery.plan import DeliveryPlan
+from pn_core.delivery.rows import Rows
 from pn_core.delivery.standing import GoalStanding
 from pn_core.delivery.tally import Columns, members_of
 
@@ -28,7 +29,7 @@ class Steerer(ABC):
     def __init__(self, goal: Goal, plan: DeliveryPlan, ledger: Ledger) -> None:
         self.goal, self.scope, self.plan = goal, goal.scope, plan
         self.ledger, self.book = ledger, ledger.books[self.scope.key]
-        self.rows: Mapping[str, int] = {}
+        self.rows = Rows()
         """Each steered member's row in the next two arrays. Their last row, NO_ROW, stays 0."""
         self.pushes: Floats = np.zeros((1, len(plan.segments) + 1))
         """Whole micros to add to a member's score, in each segment and then in an unknown one."""
@@ -56,7 +57,7 @@ class Steerer(ABC):
 
     def rows_for(self, columns: Columns) -> Ints:
         """The row of each candidate's pushes."""
-        return rows_of(members_of(self.scope, columns), self.rows)
+        return self.rows.find(members_of(self.scope, columns))
 
     def forget(self, names: list[str]) -> None:  # noqa: B027 (A group stays in its goal.)
         """Drops the verdicts on members that have left the window."""

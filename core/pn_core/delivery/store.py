@@ -63,7 +63,7 @@ class DeliveryStore:
         by_expiry = defaultdict(list)
         for page in write.pages:
             by_expiry[page.period + write.window_s].append(page)
-        contents = {expiry: packed(merged(pages)) for expiry, pages in by_expiry.items()}
+        contents = {expiry: packed(_fewer(pages)) for expiry, pages in by_expiry.items()}
         key = {"mechanism": mechanism, "source": write.source}
         with self._database.transaction(lock=f"delivery {mechanism}") as connection:
             last = connection.scalar(sa.select(receipts.c.sequence).filter_by(**key))
@@ -139,6 +139,12 @@ class DeliveryStore:
                 connection.execute(
                     entries.insert(), {**last._asdict(), "source": None, "pages": pages}
                 )
+
+
+def _fewer(pages: list[Page]) -> list[Page]:
+    """Large pages come from many bidders and share few of them, so merging those gains little."""
+    large = [page for page in pages if page.is_large]
+    return merged(page for page in pages if not page.is_large) + large
 
 
 def _head(connection: sa.Connection, mechanism: str) -> int:

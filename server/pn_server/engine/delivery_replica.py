@@ -108,7 +108,7 @@ class Replica:
                 for page in self.account.fold(time.time(), self._served_by):
                     self._outbox.append(page)
                     self._changed = True
-                    await asyncio.sleep(0)
+                    await asyncio.sleep(_STEP_PAUSE_S)
 
     def _expire(self) -> None:
         if self.account.ledger.expire(time.time()):
