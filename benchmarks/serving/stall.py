@@ -15,10 +15,12 @@ import numpy as np
 import psutil
 
 from benchmarks.serving.bench import SERVICE, report, serving
+from preferencenet.v1 import auction_pb2 as pb
 from preferencenet.v1 import labels_pb2
 from tests.server.calls import request
 from tests.support import large
 from tests.support.bundles import make_bundle
+from tests.support.delivery import make_steered
 from tests.support.labelling import verdict
 from tests.support.ranked import make_ranked
 
@@ -40,6 +42,14 @@ class Flood(NamedTuple):
 def _labels(kind: type, count: int) -> object:
     labels = [verdict(f"{number:0>120}", labeller_id="flood") for number in range(count)]
     return kind(mechanism="feed", labels=labels)
+
+
+def _report(report_id: str = "flood") -> pb.ReportDeliveryRequest:
+    shown = [
+        pb.Impressions(bidder_id=f"{report_id}-{number}", slot_id="top", segment="women", count=500)
+        for number in range(10_000)
+    ]
+    return pb.ReportDeliveryRequest(mechanism="shown", report_id=report_id, impressions=shown)
 
 
 FLOODS = {
@@ -68,6 +78,10 @@ FLOODS = {
     "streams of small": Flood(_STREAM, request, 100),
     "streams of 4,096 bids, 1 KB ids": Flood(
         _STREAM, lambda: large.unknown_slots(4096, 32, id_letter="😀"), 100
+    ),
+    "reports of 10,000 impressions": Flood(SERVICE + "ReportDelivery", _report, 50),
+    "standings of 10,000 bidders": Flood(
+        SERVICE + "GetDelivery", lambda: pb.GetDeliveryRequest(mechanism="shown", limit=10_000), 50
     ),
     "10,000 allocations to score": Flood(
         _LABELS + "ScoreAllocations", lambda: large.allocations(10_000), 50
@@ -129,6 +143,7 @@ def measure(seconds: float, only: str) -> None:
         make_bundle(family="truthful"),
         make_bundle(name="net", bidders=48, slots=tuple("abc")),
         make_ranked(),
+        make_steered(name="shown", count="reports"),
     ]
     spawn = multiprocessing.get_context("spawn")
     for name in [name for name in FLOODS if re.search(only, name)]:
@@ -136,6 +151,9 @@ def measure(seconds: float, only: str) -> None:
             tempfile.TemporaryDirectory() as log,
             serving(bundles, "--auction-log", log) as (server, _),
         ):
+            if FLOODS[name].path.endswith("GetDelivery"):
+                for number in range(10):
+                    server.auctions.ReportDelivery(_report(str(number)))
             _small_calls(server, 0.1)
             for calls in 1, FLOODS[name].calls:
                 started, stop, outcomes = spawn.Event(), spawn.Event(), spawn.Queue()
@@ -156,5 +174,5 @@ def measure(seconds: float, only: str) -> None:
             worker = psutil.Process(server.process.pid)
             own_mb, helper_mb = _peak_mb(worker), max(map(_peak_mb, worker.children()), default=0)
             figure, met = f"{own_mb:.0f}, {helper_mb:.0f} MB", own_mb < MEMORY_MB
-            report(f"{name}: peak memory, worker and helper", figure, f"{MEMORY_MB} MB", met)
+            report(f"{name}: peak memory, worker and side process", figure, f"{MEMORY_MB} MB", met)
             server.process.kill()

@@ -35,9 +35,18 @@ def send_one_thorough(server):
     return server.auctions.BatchRunAuctions(one).responses[0]
 
 
+def side_process(server, purpose):
+    def living():
+        starts = server.events("started a side process")
+        pids = [each["side_pid"] for each in starts if each["purpose"] == purpose]
+        return pids and psutil.pid_exists(pids[-1]) and psutil.Process(pids[-1])
+
+    return eventually(living)
+
+
 def helper_of(server):
     assert send_one_thorough(server).auction_id
-    return max(psutil.Process(server.process.pid).children(), key=cpu_s)
+    return side_process(server, "runs long auctions")
 
 
 def submission(label_id):

@@ -8,7 +8,8 @@ import signal
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
 
 import grpc
 import psutil
@@ -22,7 +23,15 @@ from pn_server.process.address import Address
 from pn_server.process.reporter import Reporter
 from preferencenet.v1 import auction_pb2 as pb
 from preferencenet.v1 import auction_pb2_grpc, labels_pb2, labels_pb2_grpc
-from tests.server.calls import big_batch, promote, refused, request, send_one_thorough, submission
+from tests.server.calls import (
+    big_batch,
+    promote,
+    refused,
+    request,
+    send_one_thorough,
+    side_process,
+    submission,
+)
 from tests.support.server import PN_SERVER, eventually, running_server
 
 METRICS = "--metrics", "127.0.0.1:0"
@@ -195,3 +204,36 @@ def test_logging_to_a_pipe_that_nobody_reads_holds_nothing_up():
     with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.PIPE) as process:
         assert process.wait(60) == 0
         assert b'"level": "error"' in process.stderr.readline()
+
+
+def test_a_store_process_that_dies_loses_no_answered_label_and_keeps_no_import(models, labels_url):
+    def halves(between):
+        yield labels_pb2.ImportLabelsRequest(mechanism="feed", labels=[imported], more=True)
+        between()
+        yield labels_pb2.ImportLabelsRequest()
+
+    def spools():
+        return [fd for fd in Path(f"/proc/{stores.pid}/fd").iterdir() if is_unnamed(fd)]
+
+    def is_unnamed(fd):
+        with suppress(FileNotFoundError):
+            return str(fd.readlink()).endswith("(deleted)")
+
+    def kill():
+        eventually(spools)
+        stores.kill()
+
+    imported = submission("imported").labels[0]
+    with running_server(models.root, labels_url) as server:
+        stub = labels_pb2_grpc.LabelServiceStub(server.channel)
+        assert stub.SubmitLabels(submission("kept")).stored == 1
+        stores, given_up = side_process(server, "uses the stores"), threading.Event()
+        abandoned = stub.ImportLabels.future(halves(given_up.wait))
+        eventually(spools)
+        abandoned.cancel()
+        given_up.set()
+        eventually(lambda: not spools())
+        with refused("UNAVAILABLE", "retry"):
+            stub.ImportLabels(halves(kill))
+        listed = stub.ListLabels(labels_pb2.ListLabelsRequest(mechanism="feed"))
+        assert [label.id for label in listed.labels] == ["kept"]

@@ -60,11 +60,11 @@ class LabelStore:
 
     def __init__(self, url: str, *, create: bool) -> None:
         self._database = Database(url, LABEL_STORE, create=create)
-        self._health = StoreHealth(self._database)
+        self.health = StoreHealth(self._database)
 
     def ping(self) -> bool:
         """Whether the store can be read and written. Each new reason why not is logged."""
-        return self._health.check()
+        return self.health.check()
 
     def close(self) -> None:
         self._database.close()
@@ -141,7 +141,7 @@ class LabelStore:
 
     @contextmanager
     def _writing(self, lock: str) -> Iterator[sa.Connection]:
-        with self._health.writing(), self._database.transaction(lock=lock) as connection:
+        with self.health.writing(), self._database.transaction(lock=lock) as connection:
             yield connection
 
     def _insert(

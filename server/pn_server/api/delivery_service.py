@@ -1,39 +1,30 @@
 """GetDelivery and ReportDelivery, the two methods of AuctionService that concern goals."""
 
 import asyncio
-import time
 from collections.abc import Sequence
-from dataclasses import replace
 
 from pn_common.errors import InvalidInputError, PreferenceNetError
-from pn_core.database import fingerprint
 from pn_core.delivery.goals import Goal
-from pn_core.delivery.ledger import LedgerShape
-from pn_core.delivery.pages import EXPOSURE
-from pn_core.delivery.plan import DeliveryPlan, GoalState
+from pn_core.delivery.plan import GoalState
 from pn_core.delivery.standing import GoalStanding
-from pn_core.delivery.store import Write
-from pn_core.delivery.tally import Tally
-from pn_core.records import BIDDER, MAX_ID_LENGTH
+from pn_server.api.framing import reported_mechanism
+from pn_server.api.rpc import Method, unparsed
+from pn_server.api.store_process import REPORTS
 from pn_server.api.transport import Call
 from pn_server.engine.delivery import Delivery, Steered, in_service
 from pn_server.engine.registry import Registry
-from pn_server.engine.threads import Threads
+from pn_server.engine.side_process import SideProcess
 from preferencenet.v1 import auction_pb2 as pb
 
 MAX_LISTED = 10_000
-MAX_IMPRESSIONS = 10_000
-MAX_COUNT = 10**9
 _USUALLY_LISTED = 10
 _CATCH_UP_S = 1.0
 _STATES = {state: pb.GoalState.Value(f"GOAL_STATE_{state.name}") for state in GoalState}
 
 
 class DeliveryService:
-    def __init__(self, registry: Registry, delivery: Delivery) -> None:
-        self._registry, self._delivery = registry, delivery
-        # Apart from the ledgers' own, so that a flood of reports cannot hold up their exchanges.
-        self._reports = Threads("report delivery")
+    def __init__(self, registry: Registry, delivery: Delivery, stores: SideProcess) -> None:
+        self._registry, self._delivery, self._stores = registry, delivery, stores
 
     async def GetDelivery(
         self, request: pb.GetDeliveryRequest, call: Call
@@ -60,10 +51,11 @@ class DeliveryService:
 
         return await asyncio.to_thread(judged)
 
+    @unparsed
     async def ReportDelivery(
-        self, request: pb.ReportDeliveryRequest, call: Call
+        self, message: bytes, call: Call, method: Method
     ) -> pb.ReportDeliveryResponse:
-        name = request.mechanism
+        name = reported_mechanism(message)
         versions = self._steered(name)
         counting = [each for each in versions if each.plan.settings.count == "reports"]
         if not counting:
@@ -71,25 +63,9 @@ class DeliveryService:
                 f"{name} counts its awards, so a report would count them twice. To count reports "
                 'instead, set delivery.count = "reports" in its spec'
             )
-        if not 0 < len(request.report_id) <= MAX_ID_LENGTH:
-            raise InvalidInputError(f"report_id must have from 1 to {MAX_ID_LENGTH} characters")
-        if len(request.impressions) > MAX_IMPRESSIONS:
-            raise InvalidInputError(
-                f"{len(request.impressions):,} impressions in one report; the limit is "
-                f"{MAX_IMPRESSIONS:,}"
-            )
-        # A canary's goals need the report as well.
-        scopes = frozenset(goal.scope for each in counting for goal in each.plan.goals)
-        plan, replica = counting[0].plan, counting[0].replica
-        layout = replace(replica.account.layout, scopes=scopes)
-
-        def store() -> range:
-            now, source = time.time(), fingerprint(f"report {request.report_id}")
-            pages = _tallied(request.impressions, plan, layout).drain(layout.period_at(now))
-            return self._delivery.store.append(name, Write(source, 1, layout.window_s, pages), now)
-
-        added = await self._reports.run(store)
-        replica.note_written(added)
+        plans = [each.plan for each in counting]
+        added = await self._stores.run(REPORTS, "report", message, plans)
+        counting[0].replica.note_written(added)
         return pb.ReportDeliveryResponse(duplicate=not added)
 
     def _steered(self, name: str) -> list[Steered]:
@@ -102,30 +78,6 @@ class DeliveryService:
         raise PreferenceNetError(
             f"{name} has no delivery goals. A ranked auction's spec gives them as [[goals]]"
         )
-
-
-def _tallied(
-    impressions: Sequence[pb.Impressions], plan: DeliveryPlan, layout: LedgerShape
-) -> Tally:
-    tally = Tally(layout)
-    for number, shown in enumerate(impressions):
-        count = shown.count if shown.HasField("count") else 1
-        problem = None
-        if not 0 < len(shown.bidder_id) <= MAX_ID_LENGTH:
-            problem = f"bidder_id must have from 1 to {MAX_ID_LENGTH} characters"
-        elif shown.slot_id not in plan.weights:
-            problem = f"the position {shown.slot_id[:80]!r} is not one of {', '.join(plan.weights)}"
-        elif plan.segments and shown.segment and not layout.columns.has(shown.segment):
-            problem = f"the segment {shown.segment[:80]!r} is not one of {', '.join(plan.segments)}"
-        elif not 0 <= count <= MAX_COUNT:
-            problem = f"count must be from 0 to {MAX_COUNT:,}"
-        if problem:
-            raise InvalidInputError(f"impressions[{number}]: {problem}; nothing was counted")
-        columns = {key: [shown.attributes.get(key, "")] for key in layout.keys}
-        columns[BIDDER] = [shown.bidder_id]
-        segment = layout.columns.of(shown.segment)
-        tally.add(EXPOSURE, segment, columns, [count * plan.weights[shown.slot_id]])
-    return tally
 
 
 def _by_segment(segments: Sequence[str], exposure: Sequence[float]) -> dict[str, float]:

@@ -24,8 +24,8 @@ def message_type(name: str, fields: list[_Field], **nested: list[_Field]) -> Any
     return message_factory.GetMessages([file], descriptor_pool.DescriptorPool())[name]
 
 
-def _field(name: str, kind: Any) -> _Field:
-    number = pb.RunAuctionRequest.DESCRIPTOR.fields_by_name[name].number
+def _field(name: str, kind: Any, of: type[Message] = pb.RunAuctionRequest) -> _Field:
+    number = of.DESCRIPTOR.fields_by_name[name].number
     return _Field(name=name, number=number, type=kind, label=_Field.LABEL_OPTIONAL)
 
 
@@ -43,6 +43,7 @@ _Outline = message_type(
         _field("regret_check", _Field.TYPE_INT32),
     ],
 )
+_Report = message_type("Report", [_field("mechanism", _Field.TYPE_BYTES, pb.ReportDeliveryRequest)])
 
 
 def parse(kind: type[_Message], message: bytes) -> _Message:
@@ -70,12 +71,20 @@ def join_batch(responses: list[bytes]) -> bytes:
 
 def outline(message: bytes) -> pb.RunAuctionRequest:
     """A request with only its id and the fields that decide where it runs."""
+    return _parse_only(_Outline, pb.RunAuctionRequest, message)
+
+
+def reported_mechanism(message: bytes) -> str:
+    return _parse_only(_Report, pb.ReportDeliveryRequest, message).mechanism
+
+
+def _parse_only(fields: Any, kind: type[_Message], message: bytes) -> _Message:
     try:
-        kept = _Outline.FromString(message)
+        kept = fields.FromString(message)
     except DecodeError:
-        raise _invalid(pb.RunAuctionRequest) from None
+        raise _invalid(kind) from None
     kept.DiscardUnknownFields()
-    return parse(pb.RunAuctionRequest, kept.SerializeToString())
+    return parse(kind, kept.SerializeToString())
 
 
 def _invalid(kind: type[Message]) -> InvalidInputError:

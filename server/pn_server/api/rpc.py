@@ -9,6 +9,7 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
+from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 from grpc import StatusCode
 
@@ -31,7 +32,7 @@ Check = Callable[[Call], None]
 """Raises to refuse a call, before its request is read."""
 _Behaviour = TypeVar("_Behaviour", bound=Callable[..., Any])
 _PARSED_SIZES = 3
-"""About how many times its size a message takes up once it is parsed."""
+"""About how many times its size a message takes up while it is parsed or passed on."""
 
 
 def unparsed(behaviour: _Behaviour) -> _Behaviour:
@@ -117,11 +118,12 @@ class Method:
         self.authorize: Check | None = None
         self.check: Check | None = None
         self.streams: set[Call] = set()
-        self._name, self._takes_stream = descriptor.name, descriptor.client_streaming
+        self.name, self._takes_stream = descriptor.name, descriptor.client_streaming
         self._gives_stream = descriptor.server_streaming
         self._request_type = GetMessageClass(descriptor.input_type)
         self._is_unparsed = getattr(behaviour, "unparsed", False)
         self._yields = inspect.isasyncgenfunction(behaviour)
+        self._is_plain = not self._yields and not inspect.iscoroutinefunction(behaviour)
         self._behaviour = partial(behaviour, method=self) if self._is_unparsed else behaviour
         self._router, self._memory, self._tally = router, router.memory, tally
         self._arrivals = router.arrivals
@@ -141,7 +143,7 @@ class Method:
             self._arrivals.admit(call, self._start, self.fail)
 
     def _start(self, call: Call) -> None:
-        if self._is_unparsed and not self._yields:
+        if self._is_unparsed and self._is_plain:
             call.receive(self._received)
         else:
             call.run(self._answer(call))
@@ -152,7 +154,7 @@ class Method:
             self._count_bytes(len(answer))
             sent = partial(self._count_bytes, -len(answer))
         call.finish(StatusCode.OK, "", answer, sent)
-        self._tally.count_call(self._name, monotonic() - call.started_s)
+        self._tally.count_call(self.name, monotonic() - call.started_s)
 
     def fail(self, call: Call, error: Exception) -> None:
         code, message = status_of(for_caller(error))
@@ -160,7 +162,7 @@ class Method:
         call.finish(code, message)
 
     def count_error(self, code: str) -> None:
-        self._tally.add("pn_call_errors", (self._name, code))
+        self._tally.add("pn_call_errors", (self.name, code))
 
     def _received(self, call: Call, message: bytes | None) -> None:
         try:
@@ -193,7 +195,9 @@ class Method:
     async def _respond(self, request: Any, call: Call) -> None:
         if not self._yields:
             response = await self._behaviour(request, call)
-            self.succeed(call, None if response is None else response.SerializeToString())
+            if isinstance(response, Message):
+                response = response.SerializeToString()
+            self.succeed(call, response)
             return
         async with aclosing(self._behaviour(request, call)) as responses:
             async for response in responses:
@@ -211,7 +215,7 @@ class Method:
             if self.authorize and tokens is not self._router.tokens:
                 tokens = self._router.tokens
                 self.authorize(call)  # A token that is withdrawn also ends its open streams.
-            if self._is_unparsed:
+            if self._is_unparsed and self._gives_stream:
                 if len(message) > SMALL_BYTES and self._memory.is_overfull:
                     raise self._memory.refusal()
                 yield message
@@ -231,6 +235,8 @@ class Method:
             self._count_bytes(-size)
 
     async def _parse(self, message: bytes) -> Any:
+        if self._is_unparsed:
+            return message
         if len(message) <= SMALL_BYTES:
             return parse(self._request_type, message)
         async with self._router.parsing:  # Auctions get a turn between two large parses.

@@ -52,6 +52,8 @@ class Registry:
     """Methods that read the folder block, so they belong on a thread. `routes` never blocks."""
 
     def __init__(self, models: Models, on_failure: Callable[[str], object] = lambda _: None):
+        self.changes = 0
+        """How many refreshes have found something new."""
         self.routes: Mapping[str, Route] = {}
         """Replaced whole and never changed, so one reading of it is consistent."""
         self._models = models
@@ -65,7 +67,7 @@ class Registry:
 
     def refresh(self) -> None:
         """Follow promotions and rollbacks. Whatever goes wrong, what is serving goes on."""
-        routes = dict(self.routes)
+        routes, complaints = dict(self.routes), dict(self._complaints)
         for name in sorted({*self._models.folder_names(), *routes}):
             problems: list[str] = []
             try:
@@ -81,6 +83,7 @@ class Registry:
             if route and route != routes.get(name):
                 routes[name] = route
                 _log.info("serving", extra={"mechanism": name, **_versions(route)})
+        self.changes += (routes, self._complaints) != (self.routes, complaints)
         self.routes = routes
 
     def current(self, name: str) -> Bundle:

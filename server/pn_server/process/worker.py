@@ -24,6 +24,7 @@ from pn_server.api.delivery_service import DeliveryService
 from pn_server.api.label_service import LabelService
 from pn_server.api.rpc import Router
 from pn_server.api.security import Security
+from pn_server.api.store_process import STORE_DUTIES
 from pn_server.api.transport import Transport
 from pn_server.engine.delivery import Delivery
 from pn_server.engine.delivery_metrics import DeliveryMetrics
@@ -34,6 +35,7 @@ from pn_server.engine.queues import Queues
 from pn_server.engine.reader import Reader
 from pn_server.engine.recorder import Recorder
 from pn_server.engine.registry import Registry
+from pn_server.engine.side_process import SideProcess
 from pn_server.engine.tally import Tally
 from pn_server.process.address import Address, cannot_listen
 from pn_server.process.grpc_options import grpc_options
@@ -94,6 +96,7 @@ class _Worker:
             Models(settings.models),
             lambda name: loop.call_soon_threadsafe(self._tally.add, "pn_load_failures", (name,)),
         )
+        self._stores = SideProcess(STORE_DUTIES, settings)
         self._retention = Retention(settings.auction_log_days, settings.auction_log_mb)
         self._log = None
         if settings.auction_log:
@@ -141,6 +144,7 @@ class _Worker:
         for chore in chores:
             chore.cancel()
         self._engine.helper.close()
+        self._stores.close()
         await self._delivery.close()
         if self._log:
             await self._log.close(_LAST_WRITES_S)
@@ -184,9 +188,9 @@ class _Worker:
             self._tally.add("pn_auction_log_deleted_files", (), deleted)
 
     def _add_services(self, router: Router) -> None:
-        delivery = DeliveryService(self._registry, self._delivery)
+        delivery = DeliveryService(self._registry, self._delivery, self._stores)
         router.add(_AUCTIONS, self._auctions, delivery, checks=self._auctions.checks)
-        router.add(_LABELS, LabelService(self._store, self._registry))
+        router.add(_LABELS, LabelService(self._stores, self._store.health, self._registry))
         router.add_public(_HEALTH, self._health)
         names = [each.full_name for each in (_AUCTIONS, _LABELS, _HEALTH, _REFLECTION)]
         router.add_public(_REFLECTION, reflection.aio.ReflectionServicer(names))

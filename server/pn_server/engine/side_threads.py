@@ -1,4 +1,4 @@
-"""The helper process: a few threads that each do one step of an auction when the worker asks."""
+"""Inside a side process: a few threads that each do one step of work when the worker asks."""
 
 import ctypes
 import os
@@ -6,7 +6,8 @@ import signal
 import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import Any
+from pkgutil import resolve_name
+from typing import Protocol
 
 from pn_common.processes import end_with_parent
 from pn_server.process.logs import configure_logs
@@ -20,18 +21,25 @@ class _Interrupted(BaseException):
     """Raised inside a step whose caller has gone."""
 
 
-def main(*pipes: Connection) -> None:
+class Session(Protocol):
+    def perform(self, name: str, arguments: tuple[object, ...]) -> object:
+        """What the step of this name gives, or its error."""
+
+    def forget(self) -> None:
+        """Called after a step was interrupted."""
+
+
+def main(session: str, arguments: tuple[object, ...], pipes: list[Connection]) -> None:
     """Takes a pipe for each thread, and last the one that names steps to interrupt."""
     os.nice(_STARTING_NICENESS)
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:  # The worker ends this process.
         signal.signal(number, signal.SIG_IGN)
     end_with_parent()
     configure_logs()
-    from pn_server.engine.helper_session import Session
-
-    os.nice(_NICENESS - _STARTING_NICENESS)
+    new_session = resolve_name(session)
     *own_pipes, interruptions = pipes
-    threads = [_Thread(pipe, Session()) for pipe in own_pipes]
+    threads = [_Thread(pipe, new_session(*arguments)) for pipe in own_pipes]
+    os.nice(_NICENESS - _STARTING_NICENESS)
     for thread in threads:
         thread.start()
     with suppress(EOFError, OSError):
@@ -41,7 +49,7 @@ def main(*pipes: Connection) -> None:
 
 
 class _Thread(threading.Thread):
-    def __init__(self, pipe: Connection, session: Any) -> None:
+    def __init__(self, pipe: Connection, session: Session) -> None:
         super().__init__(daemon=True)
         self._pipe, self._session = pipe, session
         self._guard = threading.Lock()
