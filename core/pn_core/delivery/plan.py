@@ -81,6 +81,8 @@ class GoalAudit(Record):
     """For parity: the band that `bidders` should be within."""
     bidders: tuple[BidderDelivery, ...] = ()
     """A sample of the judged bidders."""
+    vcg_standing: float | None = None
+    """The standing under plain VCG, in the same window."""
 
 
 class DeliveryAudit(Record):
