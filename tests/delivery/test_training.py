@@ -11,6 +11,7 @@ from pn_core.bundles.models import Models
 from pn_core.bundles.promotion import compare_revenue
 from pn_core.delivery.plan import GoalState
 from pn_trainer.evaluation.delivery_window import window_of
+from pn_trainer.evaluation.ranked_gates import failed_ranked_gates
 from pn_trainer.pipeline.delivery_run import add_goals
 from pn_trainer.pipeline.ranked_run import train_ranked
 from pn_trainer.pipeline.workshop import Workshop
@@ -21,6 +22,7 @@ from tests.support import job_board
 from tests.support.delivery import PARITY, SMALL
 from tests.support.ranked import AUCTION, make_ranked, messages
 from tests.support.server import eventually, running_server
+from tests.test_stored_formats import STORED
 
 MARKET = job_board.Market(ads=30, typical=8, most=20)
 PEOPLE = {"name": "people", "kind": "learned"}
@@ -59,6 +61,9 @@ def test_the_audit_gives_each_goals_standing_and_cost(train):
     assert not failures
     assert audit.auctions == pytest.approx(5760, rel=0.01)
     assert parity.unsteered_standing < 0.6 < parity.standing == 1
+    assert parity.vcg_standing < 0.6
+    assert f"with {30 - len(parity.bidders)} more shown too seldom to judge" in parity.summary
+    assert small.vcg_standing < small.unsteered_standing
     assert small.unsteered_standing < 0.3 <= small.standing < 0.33
     assert 0 < parity.revenue_cost < audit.revenue_cost < 0.1
     assert max(each.gap for each in parity.bidders) <= 0.05
@@ -150,3 +155,12 @@ def test_promotion_counts_what_goals_cost_and_objects_to_a_dropped_goal(log, tmp
     plain = steered.revised(delivery=None, audit=audit.model_copy(update={"delivery": None}))
     assert 0.01 < compare_revenue(steered, plain).loss == pytest.approx(audit.delivery.revenue_cost)
     assert list(plain.breaks(steered)) == ['it drops the current version\'s goal "small"']
+
+
+def test_goals_that_leave_too_little_sold_fail_the_gates():
+    manifest = Models(STORED.with_name("format-2-ranked") / "models").manifest("jobs")
+    spec, audit = RankedSpec.model_validate(manifest.spec), manifest.audit
+    assert failed_ranked_gates(spec, audit) == []
+    starved = audit.delivery.model_copy(update={"share_sold": 0.05})
+    (failure,) = failed_ranked_gates(spec, audit.model_copy(update={"delivery": starved}))
+    assert "with its goals, the share sold 5.0%" in failure

@@ -11,7 +11,8 @@ import pytest
 
 from pn_core.bundles import rollout
 from pn_core.bundles.models import Models
-from pn_trainer.report.numbers import amount, percent
+from pn_core.delivery.plan import GoalState
+from pn_trainer.report.numbers import amount, change, percent
 from pn_trainer.report.page import render
 from preferencenet.v1 import auction_pb2 as pb
 from tests.support import job_board
@@ -39,8 +40,13 @@ def site(tmp_path_factory):
     (home / "jobs.toml").write_text(spec_text() + GOAL)
     (home / "wide.toml").write_text(FEED)
     output = pn_trainer(home, "train", "jobs.toml") + pn_trainer(home, "train", "wide.toml")
+    models = Models(home / "models")
+    models.publish(
+        Models(STORED.with_name("format-2-slots") / "models").open("feed").revised(name="crowds")
+    )
+    rollout.promote(models, "crowds", models.versions("crowds")[0])
     with running_server(home / "models", f"sqlite:///{home}/labels.db") as server:
-        yield SimpleNamespace(models=Models(home / "models"), server=server, output=output)
+        yield SimpleNamespace(models=models, server=server, output=output)
 
 
 @pytest.fixture
@@ -64,7 +70,7 @@ def numbers(text):
     return [float(each.replace(",", "")) for each in re.findall(r"\d[\d,]*\.?\d*", text)]
 
 
-@pytest.mark.parametrize("name", ["jobs", "wide", "feed", "feed-regretnet"])
+@pytest.mark.parametrize("name", ["jobs", "wide", "crowds", "feed", "feed-regretnet"])
 @pytest.mark.parametrize("viewport", [PHONE, DESKTOP], ids=["phone", "desktop"])
 def test_the_first_screen_decides_and_all_is_legible(site, report, name, viewport):
     page, audit = report(name, viewport=viewport), site.models.manifest(name).audit
@@ -108,6 +114,11 @@ def test_the_worked_ranked_auction_is_what_the_server_answers(site, report):
             )
     awards = site.server.auctions.RunAuction(request).awards
     assert [(each.slot_id, each.bidder_id, each.price_micros) for each in awards] == shown != []
+    for row in page.locator("#worked tbody tr").all()[: len(shown)]:
+        value, quality, score = map(
+            float, row.locator(".virtual, .quality, .score").all_inner_texts()
+        )
+        assert score == pytest.approx(value * quality, rel=2e-3)
     parts = [*map(micros, page.locator("#parts span").all())]
     assert parts == [part.amount_micros for part in awards[0].parts]
 
@@ -134,11 +145,48 @@ def test_the_worked_slots_auction_is_what_the_server_answers(site, report, name)
 def test_each_ad_is_drawn_against_its_band(site, report):
     page, delivery = report("jobs"), site.models.manifest("jobs").audit.delivery
     (goal,) = delivery.goals
-    assert percent(goal.standing) in page.inner_text("#fairness")
+    assert goal.vcg_standing < 0.8 < goal.standing
+    assert page.inner_text("#fairness").endswith(
+        f"{percent(goal.standing)} of the ads shown often enough to judge, "
+        f"against {percent(goal.vcg_standing)} under VCG."
+    )
+    assert page.inner_text("#cost").startswith(
+        f"Cost of fairness\n{percent(delivery.revenue_cost)}"
+    )
+    standings = goal.standing, goal.unsteered_standing, goal.vcg_standing
+    assert page.locator(".standing span + span").all_inner_texts() == [*map(percent, standings)]
     band_top = page.locator(".band").bounding_box()["y"]
     boxes = [dot.bounding_box() for dot in page.locator("circle.ours").all()]
     inside = [box["y"] + box["height"] / 2 >= band_top - 0.1 for box in boxes]
     assert inside == [each.gap <= goal.tolerance for each in goal.bidders] != []
+
+
+def test_a_phone_shows_the_worked_prices_without_scrolling(report):
+    price = report("jobs", viewport=PHONE).locator("#worked .price").first.bounding_box()
+    assert price["x"] + price["width"] <= PHONE["width"]
+
+
+def test_a_goal_that_was_not_judged_gets_no_figure(site, report):
+    current = site.models.open("jobs")
+    audit = current.manifest.audit
+    early = audit.delivery.goals[0].model_copy(update={"state": GoalState.TOO_EARLY})
+    delivery = audit.delivery.model_copy(update={"goals": (early,)})
+    site.models.publish(
+        new := current.revised(audit=audit.model_copy(update={"delivery": delivery}))
+    )
+    assert report("jobs", new.version).inner_text("#fairness").endswith("cannot be judged yet.")
+
+
+def test_the_fairness_of_slots_is_the_audits_beside_the_simple_auctions(site, report):
+    page, audit = report("crowds"), site.models.manifest("crowds").audit
+    fair, simple, _ = numbers(page.inner_text("#fairness"))
+    expected = 100 * audit.scorer_pca.value, 100 * audit.simple_auction_pca.value
+    assert (fair, simple) == pytest.approx(expected, abs=0.1)
+    crowded, tuned = audit.crowded.revenue.value, [*audit.crowded.baselines.values()][-1].value
+    assert f"than 2 bidders, it earns {change(crowded, tuned)}" in page.inner_text("#revenue")
+    assert page.inner_text("#cost").startswith("Cost of fairness\nNone") == (
+        audit.fairness_cost.value == 0
+    )
 
 
 def test_a_report_claims_no_more_than_it_shows(report):

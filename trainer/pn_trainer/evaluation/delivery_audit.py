@@ -3,6 +3,7 @@
 import numpy as np
 
 from pn_common.money import MICROS_PER_UNIT
+from pn_core.arrays import Floats, Ints
 from pn_core.delivery.goals import Goal, ParityGoal, SegmentColumns, comparable
 from pn_core.delivery.plan import (
     BidderDelivery,
@@ -18,14 +19,25 @@ from pn_trainer.evaluation.delivery_window import Delivered, Window
 from pn_trainer.traffic.ranked import RankedTraffic
 
 _SAMPLED_BIDDERS = 300
-_FEWEST_ON_TRACK = 0.95
+FEWEST_ON_TRACK = 0.95
 """Of the judged bidders. A window's last moment always catches a few that are just outside."""
+
+
+class _VcgScoring:
+    """Ranks by bid times quality, with no reserve."""
+
+    def scores(self, bids: Floats, qualities: Floats, codes: Ints) -> Floats:
+        return bids * qualities
+
+    def least_bids(self, scores: Floats, qualities: Floats, codes: Ints) -> Floats:
+        return scores / qualities
 
 
 def audit_delivery(window: Window, plan: DeliveryPlan, score: Score | None) -> DeliveryAudit:
     free, steered = window.run(plan, score, steered=False), window.run(plan, score)
-    goals = []
-    for goal, standing, before in zip(plan.goals, steered.standings, free.standings, strict=True):
+    vcg, goals = window.run(plan, score, steered=False, scoring=_VcgScoring()), []
+    standings = steered.standings, free.standings, vcg.standings
+    for goal, standing, before, under_vcg in zip(plan.goals, *standings, strict=True):
         alone = steered
         if len(plan.goals) > 1:
             alone = window.run(plan.model_copy(update={"goals": (goal,)}), score)
@@ -37,7 +49,8 @@ def audit_delivery(window: Window, plan: DeliveryPlan, score: Score | None) -> D
             state=standing.state,
             standing=standing.standing,
             unsteered_standing=before.standing,
-            summary=standing.summary,
+            vcg_standing=under_vcg.standing,
+            summary=_summary(goal, standing),
             revenue_cost=revenue_cost,
             welfare_cost=welfare_cost,
             tolerance=goal.tolerance if isinstance(goal, ParityGoal) else None,
@@ -57,7 +70,7 @@ def audit_delivery(window: Window, plan: DeliveryPlan, score: Score | None) -> D
 
 def missed_goal(goal: Goal, audited: GoalAudit, audit: DeliveryAudit) -> str | None:
     """The gate that the goal fails, if it does."""
-    nearly = goal.scope.per == BIDDER and audited.standing >= _FEWEST_ON_TRACK
+    nearly = goal.scope.per == BIDDER and audited.standing >= FEWEST_ON_TRACK
     if nearly or audited.state in (GoalState.ON_TRACK, GoalState.TOO_EARLY):
         return None
     remedy = "loosen it" + (", or another goal" if len(audit.goals) > 1 else "")
@@ -81,6 +94,14 @@ def untestable(goal: Goal, segments: tuple[str, ...], traffic: RankedTraffic) ->
             column.codes
         ]
     return None if covered.any() else f"no candidate has {goal.covers}"
+
+
+def _summary(goal: Goal, standing: GoalStanding) -> str:
+    """With the bidders that were not judged, so that "5 of 5" is not taken for all of them."""
+    unjudged = len(standing.furthest) - standing.judged - standing.out_of_reach
+    if goal.scope.per != BIDDER or not (standing.judged and unjudged):
+        return standing.summary
+    return f"{standing.summary}, with {unjudged:,} more shown too seldom to judge"
 
 
 def _costs(steered: Delivered, free: Delivered) -> tuple[float, float]:

@@ -18,6 +18,7 @@ from pn_core.delivery.tally import APPEARANCE_SAMPLE, Columns
 from pn_core.formats.ranked.bundle import RankedBundle
 from pn_core.formats.ranked.pricing import price
 from pn_core.formats.ranked.ranking import Field, rank
+from pn_core.formats.ranked.scoring import Scoring
 from pn_core.records import BIDDER
 from pn_trainer.traffic.ranked import RankedTraffic
 
@@ -26,7 +27,7 @@ _USUAL_AUCTIONS = 60_000
 _FEWEST_AUCTIONS, _MOST_AUCTIONS = 2_000, 120_000
 _MOST_ROWS = 1_500_000
 _MOST_STEPS = 200
-"""The counts are brought up to date so often in a window, which is less often than when served."""
+"""The counts are brought up to date this many times in a window. A server does it more often."""
 
 
 @dataclass(frozen=True)
@@ -64,13 +65,13 @@ class Window:
     """As many auctions as one window has, drawn from some traffic."""
 
     def __init__(
-        self, bundle: RankedBundle, traffic: RankedTraffic, layout: LedgerShape, seed: int
+        self, bundle: RankedBundle, traffic: RankedTraffic, shape: LedgerShape, seed: int
     ) -> None:
-        self._bundle, self._layout = bundle, layout
+        self._bundle, self._shape = bundle, shape
         rng = np.random.default_rng(seed)
-        traffic = traffic.take(window_of(traffic, layout.window_s, rng))
+        traffic = traffic.take(window_of(traffic, shape.window_s, rng))
         self.auctions = len(traffic)
-        given = {key: {**traffic.values, BIDDER: traffic.bidders}[key] for key in layout.keys}
+        given = {key: {**traffic.values, BIDDER: traffic.bidders}[key] for key in shape.keys}
         ads = np.zeros(len(traffic.bids), np.int64)
         for column in given.values():
             _, first, ads = np.unique(
@@ -80,7 +81,7 @@ class Window:
             key: np.array(column.names, object)[column.codes[first]]
             for key, column in given.items()
         }
-        known = np.array(list(map(layout.columns.of, traffic.segments.names)))
+        known = np.array(list(map(shape.columns.of, traffic.segments.names)))
         whole = traffic.field(bundle.manifest.vocabularies)
         valid = (whole.bids >= whole.floors) & (whole.qualities > 0)
         sampled = valid & (rng.random(len(traffic)) < APPEARANCE_SAMPLE)[traffic.auction_of_row]
@@ -103,10 +104,18 @@ class Window:
             step = _Step(field, segments, auctions - start, ads[rows], sampled[rows].nonzero()[0])
             self._steps.append(step)
 
-    def run(self, plan: DeliveryPlan, score: Score | None, *, steered: bool = True) -> Delivered:
-        account = Account(self._layout)
+    def run(
+        self,
+        plan: DeliveryPlan,
+        score: Score | None,
+        *,
+        steered: bool = True,
+        scoring: Scoring | None = None,
+    ) -> Delivered:
+        """`scoring` takes the place of the bundle's, for a baseline."""
+        account = Account(self._shape)
         steering = account.attach("", plan, score)
-        auction, scoring = self._bundle.auction, self._bundle.scoring
+        auction, scoring = self._bundle.auction, scoring or self._bundle.scoring
         weights = np.array(list(auction.positions.values()))
         revenue, welfare, sold, scores = 0.0, 0.0, 0.0, 0.0
         for step in self._steps:
@@ -138,7 +147,7 @@ class Window:
 
     def _adjustments(self, steering: Steering, step: _Step) -> Floats:
         ads, rows = np.unique(step.ads, return_inverse=True)
-        columns, table = self._columns(ads), np.zeros((len(self._layout.segments) + 1, len(ads)))
+        columns, table = self._columns(ads), np.zeros((len(self._shape.segments) + 1, len(ads)))
         for segment in np.unique(step.segments).tolist():
             table[segment] = steering.adjustments(columns, segment)
         return table[step.segments[step.auctions], rows]

@@ -14,4 +14,9 @@ def failed_ranked_gates(spec: RankedSpec, audit: RankedAudit) -> list[str]:
             f"the share sold {audit.share_sold.value:.1%} is under min_sold "
             f"{spec.training.min_sold:.1%} (too few bids clear the floors and reserves)"
         )
+    elif audit.delivery and audit.delivery.share_sold < spec.training.min_sold:
+        failures.append(
+            f"with its goals, the share sold {audit.delivery.share_sold:.1%} is under min_sold "
+            f"{spec.training.min_sold:.1%} (loosen a goal)"
+        )
     return failures

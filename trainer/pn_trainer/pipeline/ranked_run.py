@@ -57,10 +57,8 @@ def train_ranked(spec: RankedSpec, workshop: Workshop) -> RankedBundle:
     audit = audit_ranked(draft, held_out, search)
     advance(0.5)
     draft, delivery, missed_goals = add_goals(spec, draft, training, workshop)
-    bundle = draft.revised(
-        audit=audit.model_copy(update={"delivery": delivery}),
-        failures=(*failed_ranked_gates(spec, audit), *missed_goals),
-    )
+    audit = audit.model_copy(update={"delivery": delivery})
+    bundle = draft.revised(audit=audit, failures=(*failed_ranked_gates(spec, audit), *missed_goals))
     workshop.models.publish(bundle)
     return bundle
 

@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from pn_core.arrays import Floats
 
 
-class Bar(NamedTuple):
+class ChartBar(NamedTuple):
     label: str
     value: float
     width: float
@@ -44,9 +44,11 @@ class HeatMap(NamedTuple):
     """From 0 to 1, from the top row down."""
 
 
-def bars(values: Mapping[str, float]) -> list[Bar]:
+def bars(values: Mapping[str, float]) -> list[ChartBar]:
     longest = max(values.values()) or 1
-    return [Bar(label, value, round(100 * value / longest, 2)) for label, value in values.items()]
+    return [
+        ChartBar(label, value, round(100 * value / longest, 2)) for label, value in values.items()
+    ]
 
 
 def _plain(value: float) -> str:

@@ -1,5 +1,6 @@
 """The audit of a bundle's delivery goals, as rows of text."""
 
+from pn_core.delivery.plan import GoalState
 from pn_core.formats.ranked.manifest import RankedManifest
 
 
@@ -15,9 +16,11 @@ def delivery_figures(manifest: RankedManifest) -> dict[str, str]:
         state = goal.state.replace("_", " ")
         rows[f"goal {goal.name}"] = f"{state}: {goal.summary}"
         rows[f"  {goal.name} asks that"] = goal.target
-        rows[f"  {goal.name} stands at"] = (
-            f"{goal.standing:.1%}, and {goal.unsteered_standing:.1%} without steering"
-        )
+        if goal.state is not GoalState.TOO_EARLY:
+            vcg = "" if goal.vcg_standing is None else f", and {goal.vcg_standing:.1%} under VCG"
+            rows[f"  {goal.name} stands at"] = (
+                f"{goal.standing:.1%}, against {goal.unsteered_standing:.1%} without steering{vcg}"
+            )
         if len(audit.goals) > 1:
             rows[f"  {goal.name} alone"] = _change(goal.revenue_cost, goal.welfare_cost)
     return rows

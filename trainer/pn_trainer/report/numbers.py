@@ -17,6 +17,11 @@ def amount(value: float, digits: int = 4) -> str:
     return f"{value:,.{decimals_for(value, digits)}f}"
 
 
+def amount_like(value: float, like: float) -> str:
+    """With the decimals that `like` needs, so that a column's figures line up."""
+    return f"{value:,.{decimals_for(like, 3)}f}"
+
+
 def exact_amount(micros: int) -> str:
     """To the micro, without needless zeros."""
     whole, fraction = in_units(micros).split(".")

@@ -40,6 +40,7 @@ def render(bundle: Bundle, models: Models) -> str:
     )
     pages.filters |= {
         "amount": numbers.amount,
+        "amount_like": numbers.amount_like,
         "percent": numbers.percent,
         "change": numbers.change,
         "count": "{:,}".format,
