@@ -6,7 +6,7 @@ from typing import Any
 
 from pn_common.columns import Choices, Column
 from pn_common.errors import InvalidInputError
-from pn_common.tables import read_text
+from pn_common.text import read_text
 
 
 def with_spec_columns(choices: Choices, spec: Path) -> Choices:
