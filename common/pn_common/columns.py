@@ -84,12 +84,15 @@ class Columns:
         return places[0] if (places := self.places.get(role)) else None
 
     def of(self, *roles: str) -> list[int]:
-        """Every place of these roles, or of all roles."""
-        return [place for role in roles or self.places for place in self.places.get(role, ())]
+        return [place for role in roles for place in self.places.get(role, ())]
+
+    @property
+    def used(self) -> set[int]:
+        return set(self.of(*self.places))
 
     def free(self) -> list[int]:
         """The columns that are neither used nor set aside."""
-        taken = self.ignored.union(self.of())
+        taken = self.ignored | self.used
         return [place for place in range(len(self.header)) if place not in taken]
 
     def find(self, role: str, *names: str) -> bool:
@@ -100,25 +103,30 @@ class Columns:
                 self.places[role] = [self._only(found)]
         return role in self
 
-    def require(self, role: str, *names: str) -> None:
-        if not self.find(role, *names):
-            raise MissingColumnError(f"it has no column for {quote(role)}")
+    def require(self, *roles: str) -> None:
+        if missing := [role for role in roles if not self.find(role)]:
+            raise MissingColumnError(f"it has no column for {listed(missing, 9, ' or ')}")
 
     def summary(self) -> str:
         used = []
         for role in filter(self.of, self.places):
             titles = listed([self.header[place] for place in self.of(role)], 40, " + ")
             used.append(titles if fold(titles) == fold(role) else f"{titles} as {role}")
-        taken = set(self.of())
+        taken = self.used
         ignored = [title for place, title in enumerate(self.header) if title and place not in taken]
         return f"Columns used: {', '.join(used)}. Ignored: {listed(ignored, 40)}."
 
     def _matches(self, column: Column) -> list[int]:
         if isinstance(column, int):
             return [column - 1] if 0 < column <= len(self.header) else []
-        for spell in (str, fold, lambda title: fold(bare(title))):
-            wanted = spell(column)
-            if found := [at for at, title in enumerate(self.header) if spell(title) == wanted]:
+        folded = fold(column)
+        for wanted, titles in (
+            (column, self.header),
+            (folded, map(fold, self.header)),
+            (fold(bare(column)), (fold(bare(title)) for title in self.header)),
+            (folded, self._names),
+        ):
+            if found := [place for place, title in enumerate(titles) if title == wanted]:
                 return found
         return []
 

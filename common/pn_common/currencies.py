@@ -12,28 +12,33 @@ Unit = Literal["units", "cents", "micros"]
 MICROS_IN: dict[str, int] = {"units": MICROS_PER_UNIT, "cents": 10_000, "micros": 1}
 
 _DOLLARS = "USD CAD AUD NZD SGD HKD TWD"
-_WORDS = {"dollar": _DOLLARS, "euro": "EUR", "pound": "GBP", "yen": "JPY", "rupee": "INR"}
+_WORDS = {"dollar": _DOLLARS, "usdollar": "USD", "euro": "EUR", "yen": "JPY", "rupee": "INR"}
+_WORDS |= dict.fromkeys(["pound", "pence"], "GBP")
 _SIGNS = {
     "$": f"{_DOLLARS} MXN ARS CLP COP",
     "¥": "JPY CNY",
     **{"€": "EUR", "£": "GBP", "₹": "INR", "₩": "KRW", "₽": "RUB", "₺": "TRY", "R$": "BRL"},
     **{"US$": "USD", "C$": "CAD", "CA$": "CAD", "A$": "AUD", "AU$": "AUD", "NZ$": "NZD"},
-    **{"HK$": "HKD", "S$": "SGD", "MX$": "MXN", "NT$": "TWD"},
+    **{"HK$": "HKD", "S$": "SGD", "MX$": "MXN", "NT$": "TWD", "円": "JPY", "元": "CNY TWD"},
+    **{"kr": "SEK NOK DKK", "zł": "PLN", "Kč": "CZK", "₪": "ILS", "฿": "THB", "₫": "VND"},
 }
 """The currencies that each sign can stand for."""
 _CODES = " ".join(_SIGNS.values()).replace(" ", "|") + (
-    "|CHF|SEK|NOK|DKK|PLN|CZK|HUF|RON|UAH|ILS|AED|SAR|EGP|ZAR|NGN|KES|IDR|MYR|THB|VND|PHP|PKR"
+    "|CHF|HUF|RON|BGN|UAH|AED|SAR|EGP|ZAR|NGN|KES|IDR|MYR|PHP|PKR"
 )
 """The codes that count in any case, as in `bid_eur`. Any other needs capitals and brackets."""
 _NAMES = "|".join([_CODES, *(f"{word}s?" for word in _WORDS)])
-_SIGN = r"[A-Z]{0,2}\$|[€£¥₹₩₽₺]"
+_SIGN = r"[A-Z]{0,2}\$|[£¥฿₠-₿円元]|\bkr\b|zł|Kč"
 CURRENCY_MARK = rf"[A-Z]{{3}}|(?i:{_NAMES})|{_SIGN}"
 """What may stand beside a number."""
 _CURRENCY = re.compile(
     rf"(?i:(?:(?<![a-z])|(?<=bid|cpm|cpc)|(?<=price|floor))(?:{_NAMES})(?![a-z]))"
     rf"|(?<=[(\[])(?!CP[MCAV])[A-Z]{{3}}(?=[)\]])|{_SIGN}"
 )
-_UNIT = re.compile(r"(?i)(?:micros?|(?<!per)(?<!re)cents?)(?![a-z])")
+_UNIT = re.compile(
+    r"(?i)(?:(?P<micros>micros?|µ)|(?P<cents>(?<!per)(?<!re)cents?|pence|¢)"
+    r"|nanos?|millis?|(?<=in )thousands|x ?1000)(?![a-z])"
+)
 _CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _FILLER = re.compile(r"(?i)(?<![a-z])in(?![a-z])|[(\[]\W*CP[MCAV]\W*[)\]]")
 
@@ -54,14 +59,18 @@ class MoneyHeader:
         return cls(
             fold(name),
             currency[0] if currency else "",
-            unit[0].lower().removesuffix("s") + "s" if unit else "",
+            (unit.lastgroup or unit[0]) if unit else "",
         )
 
 
 def currencies_of(stated: str) -> list[str]:
     """The codes that a code or a sign can stand for."""
-    codes = _SIGNS.get(stated) or _WORDS.get(stated.lower().removesuffix("s"))
-    return (codes or stated.upper()).split()
+    codes = _SIGNS.get(stated) or _WORDS.get(fold(stated).removesuffix("s"))
+    return (codes or fold(stated).upper() or stated).split()
+
+
+def is_currency(cell: str) -> bool:
+    return re.fullmatch(f"{_CODES}|[$€£¥]", cell) is not None
 
 
 def check_currency(stated: str, currency: str) -> None:

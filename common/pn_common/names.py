@@ -11,7 +11,8 @@ NO_NAME = ["", "-", "null", "NULL", "\\N"]
 """The markers for a missing name. They are fewer than for a number: NA and None may be names."""
 WHOLE_ID = r"^([0-9]+)\.0$"
 """How pandas writes a whole number in a column that has gaps."""
-ROUNDED_ID = r"^[0-9](?:[.,][0-9]+[eE]\+?|[eE]\+)[0-9]{2}$"
+ROUNDED_ID = r"^[0-9](?:[.,][0-9]+[eE]\+?[0-9]|E\+[0-9]|e\+[1-9])[0-9]$"
+"""Not `1e+05`, which is how R writes exactly 100000."""
 ROUNDED_ID_CAUSE = (
     "a spreadsheet has rounded this id, so different ids now look alike; export the file again "
     "with the ids as text"
@@ -29,7 +30,7 @@ def read_name(cell: str) -> str | None:
 def read_id(cell: str) -> str | None:
     if re.match(ROUNDED_ID, cell):
         raise InvalidInputError(ROUNDED_ID_CAUSE)
-    return read_name(tidy_id(cell))
+    return read_name(tidy_id(cell).replace("\N{NO-BREAK SPACE}", " "))
 
 
 def spelling(bidder: str) -> str:

@@ -11,9 +11,12 @@ from pn_common.errors import InvalidInputError
 from pn_common.text import quote
 
 NOT_FINITE = re.compile(r"(?i)[-+]?(?:nan|inf|infinity)")
-_MISSING = {"", "-", "\\n", "null", "(null)", "none", "nil", "na", "n/a", "#n/a", "<na>", "no bid"}
+_MISSING = re.compile(
+    r"(?i)[-\u2013\u2014]*|\\n|[(<#]?(?:null|none|nil|n[./]?a\.?|undefined|missing|not set|blank"
+    r"|empty|no[ _-]?(?:bid|floor))[)>]?"
+)
 _PARTS = re.compile(
-    rf"(?P<sign>[-+\u2212]?)(?P<before>{CURRENCY_MARK})? ?"
+    rf"(?P<sign>[-+\u2212]?)(?P<before>{CURRENCY_MARK})?(?:(?<=USD) ?\$)? ?"
     r"(?P<digits>-?[0-9.,][0-9.,' \u2019]{0,60}?)"
     rf"(?P<exponent>[eE][-+]?[0-9]{{1,3}})? ?(?P<after>%|{CURRENCY_MARK})?"
 )
@@ -40,7 +43,7 @@ def _split(cell: str) -> tuple[re.Match[str] | None, list[str]]:
 
 def is_missing(cell: str) -> bool:
     """Whether a cell is empty, or is one of the usual markers for a missing number."""
-    return cell.casefold() in _MISSING
+    return _MISSING.fullmatch(cell) is not None
 
 
 class Numerals:
@@ -84,7 +87,7 @@ class Numerals:
     def _decimal_mark(self) -> str | None:
         seen: set[str] = set()
         unsure = False
-        for cell in self._others():
+        for cell in set(self._others()):
             if _PLAIN.fullmatch(cell):
                 seen.update("." if "." in cell else "")
             elif len(marks := _split(cell)[1]) == 1:

@@ -21,6 +21,7 @@ _SEPARATORS = ",;\t|"
 _ROWS_ABOVE_HEADER = 50
 _MAX_COLUMNS = 16_384
 _NUMBER = re.compile(r"\W?[0-9][0-9.,]*")
+_REMARK = re.compile(r"#|```|\([0-9]+ rows?\b")
 _TOTALS = {"total", "totals", "grandtotal", "sum", "subtotal"}
 _Columns = TypeVar("_Columns", bound=Columns)
 _Value = TypeVar("_Value")
@@ -116,7 +117,7 @@ class Table(Generic[_Columns]):
                 if not any(cells) or cells == self.header:
                     continue
                 if len(cells) != width:
-                    if cells[0].startswith(("#", "```")) and len(cells) < max(least, 2):
+                    if _REMARK.match(cells[0]) and len(cells) < max(least, 2):
                         continue
                     if len(cells) < least or any(cells[width:]):
                         raise Row(self, line, cells).error(

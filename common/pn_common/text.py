@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import io
+import json
 import lzma
 import re
 import unicodedata
@@ -26,6 +27,7 @@ _LEFTOVERS = re.compile(r"\x00|\x1b\[[0-9;]{0,20}m")
 """The padding of fixed-width exports, and the colours of text copied from a terminal."""
 _UNIT = re.compile(r"[(\[](?:[A-Z]{3}|[$€£¥%])[)\]]$")
 _NOT_A_LETTER = re.compile(r"[\W_]+")
+_NOT_SPACE = re.compile(r"\S")
 _FORMULA = re.compile(r"'*[=+\-@]")
 
 
@@ -84,6 +86,19 @@ def decode(content: bytes, path: Path) -> str:
 
 def is_json_list(text: str) -> bool:
     return re.match(r"\s*\[\s*[{\]]", text) is not None
+
+
+def is_json(text: str) -> bool:
+    """Also with a comment above it, so that the message is about JSON and not about a header."""
+    return is_json_list(text) or re.search(r'(?m)\A\s*\{|^\{"[^"]', text[:1000]) is not None
+
+
+def json_records(text: str, **decoding: Any) -> Iterator[Any]:
+    """Of a file that has one value, a list of them, or one on each line."""
+    decoder, end = json.JSONDecoder(**decoding), 0
+    while start := _NOT_SPACE.search(text, end):
+        given, end = decoder.raw_decode(text, start.start())
+        yield from given if isinstance(given, list) else [given]
 
 
 def fold(name: str) -> str:

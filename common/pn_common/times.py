@@ -15,7 +15,12 @@ _SHORT_DATES = ("%m/%d/%y", "%d/%m/%y")
 _CLOCKS = (" %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p", "")
 _FORMATS = [date + clock for date in _DATES + _SHORT_DATES for clock in _CLOCKS]
 _FORMATS += ["%a %b %d %H:%M:%S %Y"]  # MTurk's, without its zone.
-_ZONE = re.compile(r" (?:(?:GMT|UTC)([-+][0-9]{1,2})(?::?([0-9]{2}))?|(UTC|[A-Z]{2,3}T))\b")
+ZONE = r" (?:(?:GMT|UTC)([-+][0-9]{1,2})(?::?([0-9]{2}))?|(UTC|[A-Z]{2,3}T))\b"
+SERIAL_DAY = r"[3-6][0-9]{4}(?:\.[0-9]+)?"
+"""A spreadsheet's own number for a time of recent decades: the days since the end of 1899."""
+SERIAL_OF_1970, DAY_S = 25_569, 86_400
+LONGEST_AUCTION_S = 3600
+"""Rows that are further apart are of separate auctions, whose id was reused."""
 
 
 def _read(cell: str, form: str) -> datetime | None:
@@ -47,6 +52,8 @@ class Times:
         with suppress(ValueError, OverflowError):
             time = datetime.fromisoformat(cell)
             return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+        if re.fullmatch(SERIAL_DAY, cell):
+            return datetime.fromtimestamp(round((float(cell) - SERIAL_OF_1970) * DAY_S), UTC)
         readings = {_read(_without_zone(cell), form) for form in self._formats}
         if len(readings) == 1 and (local := readings.pop()):
             with suppress(OverflowError):
@@ -64,11 +71,11 @@ class Times:
 
 
 def _without_zone(cell: str) -> str:
-    return _ZONE.sub("", cell.replace("\u202f", " "))
+    return re.sub(ZONE, "", cell.replace("\u202f", " "))
 
 
 def _offset(cell: str) -> timedelta:
-    hours, minutes, name = zone.groups() if (zone := _ZONE.search(cell)) else ("", "", "")
+    hours, minutes, name = zone.groups() if (zone := re.search(ZONE, cell)) else ("", "", "")
     if hours:
         return timedelta(hours=int(hours), minutes=int(hours[0] + (minutes or "0")))
     named = parsedate_tz(f"1 Jan 2000 00:00 {name}")

@@ -81,6 +81,8 @@ def test_a_case_runs(run, name, ids, bidders):
 def test_null_is_no_bid():
     (request,), _ = table((CASES / "bids-null.csv").read_text())
     assert prices(request)["alpha"] == {"women": 900_000}
+    (request,), _ = read_bid_json(CASES, '{"bids": {"alpha": {"women": 0.9, "men": "N/A"}}}')
+    assert prices(request)["alpha"] == {"women": 900_000}
 
 
 def test_bad_prices_are_listed_and_the_auctions_run(site, run):
@@ -115,6 +117,8 @@ def test_a_seed_repeats_a_file_and_gives_each_auction_its_own_draws(run, tmp_pat
         ("a,b,c\nalpha,women,.9\nalpha,men,.8", "bidder=1 slot=2 bid=3", {}),
         ("bidder,F,M\nalpha,0.9,0.8", "women=F men=M", {}),
         ("bidder,women_micros,Men (USD)\nalpha,900000,$0.80", "", {}),
+        ("bidder,bid_women,Men CPM\nalpha,0.9,0.8", "", {}),
+        ("bidder,F (cents),M (cents)\nalpha,90,80", "women=F men=M", {}),
         ("bidder,women,men,old floor\nalpha,0.9,0.8,5", "", {"ignore": ["old floor"]}),
     ],
 )
@@ -139,6 +143,13 @@ def test_a_key_may_be_several_columns():
         ("bidder,women,men\na,1,¥150", "", "line 2, column 'men'.*'¥'"),
         ("auction,bidder,women,men\n1.2E+18,a,1,1", "", "rounded"),
         ("auction,bidder,women,men\n-,-,-,-", "", "line 2: its auction is empty"),
+        ("bidder,women,men,Devise\na,1,1,EUR", "", "line 2, column 'Devise'.*'EUR'"),
+        ("bidder,women,men\na,1,1\nFloor,2,2", "", "line 3: this row looks like floors"),
+        (
+            "auction,time,bidder,women,men\n1,2026-03-01 10:00,a,1,1\n1,2026-03-02 10:00,b,1,1",
+            "",
+            "line 2, column 'time'.*over an hour apart",
+        ),
         ("bidder,women,men\na,1,1", "price=men", "--column has no 'price'"),
         ("bidder,women,men\na,1,1", "floor=least", "no column 'least'"),
     ],

@@ -121,6 +121,39 @@ def test_mturk_radio_buttons(read):
     assert said(read(text)) == [("W1", UNFAIR)]
 
 
+@pytest.mark.parametrize(
+    "answer",
+    [
+        [{"category": {"label": "Unfair"}, "sure": "yes"}],
+        [{"fair": {"on": False}, "unfair": {"on": True}}],
+        {"choices": ["Unfair"]},
+    ],
+)
+def test_an_answer_that_a_form_gave_as_json(read, answer):
+    cell = json.dumps(answer).replace('"', '""')
+    assert said(read(f'WorkerId,{SHARES},Answer.taskAnswers\nW1,{ROW},"{cell}"\n')) == [
+        ("W1", UNFAIR)
+    ]
+
+
+def test_a_status_column_leaves_out_rejected_work_but_its_numbers_are_not_codes(read):
+    rows = f"P1,1,{ROW},fair\nP2,REJECTED,{ROW},junk\nP3,APPROVED,{ROW},NULL\n"
+    assert said(read(f"Participant id,Status,{SHARES},Q1\n{rows}")) == [("P1", FAIR)]
+
+
+def test_label_studios_choice_between_two_allocations(read):
+    text = f"annotator,{SHARES},{SHARES.replace('a_', 'b_')},choice\n1,{ROW},{ROW},B\n"
+    assert said(read(text)) == [("1", pb.ANSWER_B_FAIRER)]
+
+
+def test_json_lines_and_a_spreadsheets_number_for_a_time(read):
+    row = dict(zip(SHARES.split(","), ROW.split(","), strict=True))
+    row |= {"labeller": "p1", "is_fair": 0, "create_time": 46095.5}
+    labels = read(f"{json.dumps(row)}\n" * 2)
+    assert said(labels) == [("p1", UNFAIR)] * 2
+    assert labels[0].create_time.ToDatetime() == datetime(2026, 3, 14, 12)
+
+
 def test_qualtrics_finds_the_question_and_leaves_out_previews(read):
     text = (
         f"Status,Finished,ResponseId,RecipientEmail,UserLanguage,Q1,Q2,{SHARES}\n"

@@ -115,6 +115,9 @@ def test_the_notes_count_skipped_rows_and_name_the_columns():
         'Bids, "final" export\nMade on: Monday\n\n' + LOG,
         f"```csv\n{LOG}```\n",
         LOG + LOG,
+        LOG + "(5 rows affected)\n",
+        LOG.replace("\n7,", "\n1e+05,"),
+        LOG.replace("2.125,", "2.125,--").replace(",,3", ",(not set),3"),
         LOG + '"","","","",""\n',
         LOG.replace("Café", "\x1b[32mCafé\x1b[0m\0", 1),
         EUROPEAN,
@@ -141,13 +144,30 @@ def test_every_kind_of_file_gives_the_same_log_and_keys(saved, tmp_path):
         assert (bids_of(log), log.key.tolist()) == (BIDS, expected.key.tolist())
 
 
+def changed_workbook(path, old, new, styles=None):
+    with zipfile.ZipFile(CASES / "log.xlsx") as book, zipfile.ZipFile(path, "w") as copy:
+        parts = {name: book.read(name).replace(old, new) for name in book.namelist()}
+        for name, content in (parts | ({"xl/styles.xml": styles} if styles else {})).items():
+            copy.writestr(name, content)
+    return path
+
+
 def test_a_stray_cell_far_out_in_a_workbook_is_refused(tmp_path):
     stray = b'<row r="1048576"><c r="XFD1048576"><v>1</v></c></row></sheetData>'
-    with zipfile.ZipFile(CASES / "log.xlsx") as book, zipfile.ZipFile(tmp_path / "a", "w") as copy:
-        for name in book.namelist():
-            copy.writestr(name, book.read(name).replace(b"</sheetData>", stray))
     with pytest.raises(InvalidInputError, match="reaches XFD1048576"):
-        read(tmp_path / "a")
+        read(changed_workbook(tmp_path / "a", b"</sheetData>", stray))
+
+
+@pytest.mark.parametrize("form", ["#,##0.00 [$€-407];[RED]-0.00", "&quot;€&quot;0.00", "0 EUR"])
+def test_a_workbooks_number_format_states_a_currency(tmp_path, form):
+    styles = (
+        f'<styleSheet><numFmts><numFmt numFmtId="164" formatCode="{form}"/></numFmts>'
+        '<cellXfs><xf numFmtId="0"/><xf numFmtId="164"/></cellXfs></styleSheet>'
+    )
+    path = changed_workbook(tmp_path / "a", b'<c r="D2"', b'<c r="D2" s="1"', styles)
+    assert bids_of(read(path, in_currency="EUR")) == ONE_AUCTION
+    with pytest.raises(InvalidInputError, match=r"number format.*USD"):
+        read(path)
 
 
 def test_nested_and_unusual_types(saved, tmp_path):
@@ -200,6 +220,11 @@ def test_a_name_is_kept_as_it_is(saved, name):
         ("bid\n1,a,1.5 usd\n", {}, 1.5),
         ("bid_eur\n1,a,€2\n", {"in_currency": "EUR"}, 2),
         ("bid,currency,originalCurrency\n1,a,2,usd,EUR\n", {}, 2),
+        ("bid,currency\n1,a,USD $2,US Dollar\n", {}, 2),
+        ("Bid (¢)\n1,a,125\n", {}, 1.25),
+        ("Offer (pence)\n1,a,125\n", {"in_currency": "GBP", "bid": "offer"}, 1.25),
+        ("bid,scale\n1,a,125,cents\n", {"unit": "cents"}, 1.25),
+        ("bid,fund\n1,a,2,EUR\n", {"ignore": ["fund"]}, 2),
         ("bid,soft_floor\n1,a,2,5\n", {"ignore": ["Soft floor"]}, 2),
     ],
 )
@@ -234,6 +259,18 @@ def test_amounts(saved, content, columns, price):
             "'imp.bidfloor' looks like a floor",
         ),
         ('{"auction":1,"bidder":"a","slot":"top","bid":1}\n{"auct', "line 2: it is not valid JSON"),
+        ("auction,bidder,slot,bid,Währung\n1,a,top,1,EUR\n", "line 2, column 'Währung'.*'EUR'"),
+        ("auction,bidder,slot,bid,cur,imp.bidfloorcur\n1,a,top,1,USD,EUR\n", "'EUR'"),
+        ("auction,bidder,slot,bid,scale\n1,a,top,1,micros\n", "'scale' looks like the unit"),
+        (LOG.replace("bid,", "bid_nanos,"), "it is in nanos"),
+        (LOG.replace("bid,", "bid (円),"), "'円'.*USD"),
+        (
+            "auction,bidder,slot,bid\n12345678901234500,a,top,1\n12345678901234600,a,top,2",
+            "rounded",
+        ),
+        ('// export\n{"auction":1}', "line 1: it is not valid JSON"),
+        ("search,seller,slot,bid\n1,a,top,1\n", "no column for 'auction' or 'bidder'"),
+        (LOG.replace("floor", "min_ecpm"), "'min_ecpm' looks like a floor"),
         (LOG.replace("floor", "hard_floor"), "'hard_floor' looks like a floor"),
         (LOG.replace("floor", "Min. CPM"), "looks like a floor"),
         (LOG.replace("zeta", ""), "line 3, column 'bidder'"),
@@ -309,11 +346,23 @@ def test_partition_folders_give_columns(tmp_path):
         ("1772359201000", "1772359200000", 1),
         ("3/15/2026 2:00 PM", "3/15/2026 11:00 AM", 3 * 3600),
         ("01/04/2026", "31/03/2026", 86_400),
+        ("46096.25", "46095.5", 18 * 3600),
+        ("20260302000000", "20260301235959", 1),
+        ("20260302000000500", "20260301235959000", 1.5),
+        ("2026-03-01-11:00:00", "2026-03-01-10:00:00", 3600),
+        ("3/15/2026 10:00:00 PST", "3/15/2026 9:00:00 PST", 3600),
     ],
 )
 def test_auctions_are_in_time_order(saved, later, earlier, gap_s):
     log = read(saved(f"auction,bidder,bid,time\n1,a,1,{later}\n2,b,1,{earlier}\n"), ())
     assert (log.bidder.tolist(), np.diff(log.time_s).tolist()) == (["b", "a"], [gap_s])
+
+
+def test_a_time_of_day_goes_with_its_date_and_an_unknown_form_is_noted(saved):
+    rows = "auction,bidder,bid,date,time\n1,a,1,2026-03-01,11:00:00\n2,b,1,2026-03-01,10:00:00\n"
+    assert np.diff(read(saved(rows), ()).time_s).tolist() == [3600]
+    log = read(saved("auction,bidder,bid,time\n1,a,1,noon\n"), ())
+    assert (log.time_s, log.notes[-1][:35]) == (None, "Times such as 'noon' cannot be read")
 
 
 def test_a_day_that_may_be_the_month_is_not_guessed(saved):

@@ -79,7 +79,8 @@ def inspect(
     else:
         Path(spec).write_text(text, encoding="utf-8")
         click.echo(f"\nWrote {spec}. Check it, then run:\n  pn-trainer train {shlex.quote(spec)}")
-        click.echo(f"  pn-server\n  pn-client auction {survey.mechanism} BIDS.csv")
+        auction = f"pn-client auction {survey.mechanism} BIDS.csv --spec {shlex.quote(spec)}"
+        click.echo(f"  pn-server\n  {auction}")
 
 
 def _log_columns(choices: "Choices") -> "LogColumns":

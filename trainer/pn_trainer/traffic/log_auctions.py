@@ -17,11 +17,11 @@ _HAS_BID, _HAS_BIDDER = pl.col("bid").is_not_null(), pl.col("bidder").is_not_nul
 
 
 def to_log(
-    rows: pl.DataFrame, wanted: Wanted, times_unsure: bool, notes: list[str], files: list[Path]
+    rows: pl.DataFrame, wanted: Wanted, time_doubt: str, notes: list[str], files: list[Path]
 ) -> BidLog:
     """Takes each column out of `rows` as it is used, so that only one is ever held twice."""
     width = max(len(wanted.slots), 1)
-    auctions = _in_time_order(_auctions(rows, wanted, width), times_unsure, notes)
+    auctions = _in_time_order(_auctions(rows, wanted, width), time_doubt, notes)
     is_bid = _bid_rows(rows, notes)
     for name in ("source", "line", "time", "date", "positions", "segment"):
         rows.drop_in_place(name)
@@ -111,14 +111,13 @@ def _common_floor(index: int) -> pl.Expr:
     return pl.max_horizontal(lowest, highest, 0.0)
 
 
-def _in_time_order(auctions: pl.DataFrame, unsure: bool, notes: list[str]) -> pl.DataFrame:
+def _in_time_order(auctions: pl.DataFrame, doubt: str, notes: list[str]) -> pl.DataFrame:
     """Without `time`, unless every auction has a sure one."""
     missing = auctions["time"].null_count()
-    if not (missing or unsure):
+    if not (missing or doubt):
         return auctions.sort("time", maintain_order=True)
-    if missing < auctions.height:
-        cause = f"{missing:,} of the auctions have no time that can be read"
-        cause = "No date shows whether the day or the month comes first" if unsure else cause
+    if doubt or missing < auctions.height:
+        cause = doubt or f"{missing:,} of the auctions have no time that can be read"
         notes.append(f"{cause}, so the auctions keep the log's own order.")
     return auctions.drop("time")
 

@@ -6,6 +6,7 @@ readers that bid files use, so that both kinds of file follow one set of rules.
 
 import re
 from collections.abc import Callable, Iterator
+from decimal import Decimal
 from typing import Any
 
 import polars as pl
@@ -16,12 +17,12 @@ from pn_common.names import NO_NAME, ROUNDED_ID, ROUNDED_ID_CAUSE, WHOLE_ID
 from pn_common.numerals import TWO_READINGS, Numerals
 from pn_common.tables import SAMPLE_ROWS
 from pn_common.text import quote
-from pn_common.times import time_formats
 from pn_trainer.traffic.log_sources import Batch
+from pn_trainer.traffic.log_times import LogTimes
 
-_LONG_NUMBER = re.compile(r"[1-9][0-9]{17,30}")
-_ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
-_ISO_FORMATS = ["%Y-%m-%d %H:%M:%S%.f%#z", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M", "%Y-%m-%d"]
+_LONG_NUMBER = re.compile(r"[1-9][0-9]{15,30}")
+_TELLING_DIGITS = 4
+"""So many digits past the 15th, over all ids, are too unlikely to look rounded by chance."""
 
 
 class Cells:
@@ -29,11 +30,9 @@ class Cells:
 
     def __init__(self, batch: Batch) -> None:
         self.batch, self.rows = batch, pl.DataFrame()
-        self.times_unsure = False
-        """Whether the times may be in the wrong order, for a day read as the month."""
         self._first = batch
         self._numerals = Numerals(self._written_numbers, batch.separator)
-        self._time_formats: dict[int, list[str]] = {}
+        self.times: dict[int, LogTimes] = {}
 
     def refuse(self, where: pl.Series, place: int, cause: object) -> None:
         """Raise for the first of the rows that `where` marks, if there is one."""
@@ -62,12 +61,8 @@ class Cells:
         if ids.str.contains(r"[.,+]").any():
             self.refuse(ids.str.contains(ROUNDED_ID), place, ROUNDED_ID_CAUSE)
             ids = ids.str.replace(WHOLE_ID, "$1")
-        # A spreadsheet shows 15 digits of a long number and then zeros, and stores a float.
-        some = ids.head(SAMPLE_ROWS).drop_nulls().unique().to_list()
-        if len(some) > 1 and all(map(_LONG_NUMBER.fullmatch, some)):
-            are_floats = self.batch.from_workbook and all(float(id_) == int(id_) for id_ in some)
-            if are_floats or max(len(id_.rstrip("0")) for id_ in some) == 15:
-                self.refuse(ids.is_not_null(), place, ROUNDED_ID_CAUSE)
+        if self._lost_digits(ids.head(SAMPLE_ROWS).drop_nulls().unique().to_list()):
+            self.refuse(ids.is_not_null(), place, ROUNDED_ID_CAUSE)
         return ids
 
     def micros(self, role: str) -> pl.Series:
@@ -86,25 +81,21 @@ class Cells:
         """Seconds, with null for a cell that is not a time."""
         if (cells := self.rows[str(place)]).dtype in (pl.Datetime, pl.Date):
             return cells.dt.epoch("us") / 1e6
-        text = self.text(place)
-        numbers = text.cast(pl.Float64, strict=False)
-        if numbers.count() * 2 >= text.count():
-            # Since 1973, a Unix time has had 9 to 11 digits in seconds, and 3 more for each
-            # finer unit. Smaller numbers, such as steps, are kept as they are.
-            finer = ((numbers.clip(1e8).log10() - 8) // 3).clip(0, 3)
-            return (numbers / 1000.0**finer).set(~numbers.is_finite().fill_null(False), None)
-        if place not in self._time_formats:
-            distinct = text.drop_nulls().unique(maintain_order=True)
-            sample = distinct.gather_every(len(distinct) // 200 + 1).to_list()
-            iso = _ISO_DATE.match(sample[0])
-            self._time_formats[place] = _ISO_FORMATS if iso else time_formats(sample)
-            self.times_unsure |= not iso and len(self._time_formats[place]) > 1
-        text = text.str.replace(r"([0-9])T", "$1 ").str.replace(r"Z$| UTC$", "")
-        times = numbers.clear(len(text))
-        for form in self._time_formats[place]:
-            if times.count() < text.count():
-                times = times.fill_null(text.str.to_datetime(form, strict=False).dt.epoch() / 1e6)
-        return times
+        if not (text := self.text(place)).count():
+            return text.cast(pl.Float64)
+        if place not in self.times:
+            self.times[place] = LogTimes(text)
+        return self.times[place].seconds(text)
+
+    def _lost_digits(self, ids: list[str]) -> bool:
+        """A spreadsheet shows 15 digits of a long number and then zeros, and stores a float."""
+        long = all(map(_LONG_NUMBER.fullmatch, ids))
+        if not long or sum(len(id_) - 15 for id_ in ids) < _TELLING_DIGITS:
+            return False
+        are_floats = all(2**53 < int(id_) in (float(id_), Decimal(repr(float(id_)))) for id_ in ids)
+        return max(len(id_.rstrip("0")) for id_ in ids) == 15 or (
+            self.batch.from_workbook and are_floats
+        )
 
     def _numbers(self, place: int, scale: int, parse: Callable[[str], Any]) -> pl.Series:
         """Null where missing. NaN counts as missing, since that is how pandas marks it."""

@@ -7,10 +7,10 @@ import polars as pl
 from pn_common.errors import InvalidInputError
 from pn_common.names import spelled_twice, spelling
 from pn_common.text import listed
+from pn_common.times import LONGEST_AUCTION_S
 from pn_trainer.traffic.log_columns import FILE, Wanted
 
 KEY_HINT = 'columns = { auction = ["A", "B"] }, or --column auction=A --column auction=B'
-_LONGEST_AUCTION_S = 3600
 _STRAY_SHARE = 0.01
 """Of auctions: a few do run over midnight, or over the end of a file."""
 _CHECKED_ROWS = 500_000
@@ -33,7 +33,7 @@ def refuse_merged_auctions(rows: pl.DataFrame, wanted: Wanted) -> None:
         (
             "spans several dates or hours",
             "the time column",
-            span_s.over("key") > _LONGEST_AUCTION_S,
+            span_s.over("key") > LONGEST_AUCTION_S,
         ),
     ]
     if FILE not in wanted.columns.ignore:

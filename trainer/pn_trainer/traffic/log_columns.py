@@ -16,8 +16,8 @@ FILE = "file"
 """Stands for the file that a row is in, where a key or `ignore` names it."""
 _AD_MANAGER_KEY = ("KeyPart", "TimeUsec2")
 _HINT = (
-    'in a spec: columns = { bid = "CPM", ignore = ["notes"] } under [values]; '
-    "for pn-trainer inspect: --column bid=CPM --ignore notes"
+    "map each with --column ROLE=HEADER, and set one aside with --ignore HEADER; in a spec, as in "
+    'columns = { bid = "CPM", ignore = ["notes"] } under [values]'
 )
 _Column = StrictStr | Annotated[StrictInt, Field(ge=1)]
 
@@ -89,8 +89,7 @@ class Wanted:
                 given[f"attribute {name}"] = (named.attributes.get(name, name),)
         given |= {f"context {name}": (named.context.get(name, name),) for name in self.context}
         found = BidColumns(header, Choices(given, named.ignore, named.unit), self.currency)
-        for role in ["auction", "bidder", "bid", *["slot"] * (len(self.slots) > 1)]:
-            found.require(role)
+        found.require("auction", "bidder", "bid", *["slot"] * (len(self.slots) > 1))
         for role in [
             *(["slot"] if self.slots else ["quality", "segment", "positions"]),
             "time",
@@ -103,6 +102,5 @@ class Wanted:
             found.find_currencies()
             return found
         found.settle_money(self.slots)
-        for role in (role for role, column in named if column == role):
-            found.require(role, role)
+        found.require(*(role for role, column in named if column == role))
         return found

@@ -63,7 +63,7 @@ def _read(path: Path, wanted: Wanted, mechanism: str, max_rows: int) -> BidLog:
         if not served:
             refuse_merged_auctions(table, wanted)
             refuse_two_spellings(table, notes)
-        if len((log := to_log(table, wanted, rows.times_unsure, notes, files)).auction):
+        if len((log := to_log(table, wanted, rows.time_doubt, notes, files)).auction):
             return log
     elif len(others) == len(wanted.slots) == 1:
         (only,) = others

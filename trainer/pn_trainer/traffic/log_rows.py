@@ -5,7 +5,8 @@ from collections import Counter
 import polars as pl
 
 from pn_common.errors import InvalidInputError
-from pn_common.names import Names, read_name
+from pn_common.names import Names, read_id, read_name
+from pn_common.text import quote
 from pn_trainer.traffic.log_cells import Cells
 from pn_trainer.traffic.log_columns import Wanted
 from pn_trainer.traffic.log_sources import Batch
@@ -26,7 +27,8 @@ class LogRows:
         self.other_slots: Counter[str] = Counter()
         self.rows_read = self.rows_kept = 0
         self.share_kept = 1.0
-        self.times_unsure = False
+        self.time_doubt = ""
+        """Why the times cannot put the auctions in order."""
         self._wanted, self._folder, self._max_rows = wanted, folder, max_rows
         self._parts: list[pl.DataFrame] = []
         self._cells: Cells | None = None
@@ -40,7 +42,7 @@ class LogRows:
     def add(self, batch: Batch) -> None:
         if self._cells is None or self._cells.batch.source != batch.source:
             self._cells = Cells(batch)
-        cells, used = self._cells, sorted(set(map(str, batch.columns.of())))
+        cells, used = self._cells, list(map(str, batch.columns.used))
         rows = batch.rows.select("line", *used).collect()
         cells.batch = batch
         cells.rows = rows.filter(pl.any_horizontal(_filled(rows[each]) for each in used))
@@ -54,7 +56,6 @@ class LogRows:
         part = cells.rows.select("key", "line", "slot", source=source, **found)
         # Unless each part is one chunk, Polars copies the whole table to align its columns.
         self._parts.append(part.rechunk())
-        self.times_unsure |= cells.times_unsure
         self.rows_kept += cells.rows.height
         while self.rows_kept > self._max_rows:
             self._thin()
@@ -85,7 +86,7 @@ class LogRows:
     def _bids(self, cells: Cells) -> dict[str, pl.Series]:
         columns, slots = cells.batch.columns, cells.rows["slot"]
         bids = cells.micros("bid")
-        bidders = cells.read(cells.ids(columns["bidder"]), read_name, pl.Categorical)
+        bidders = cells.read(cells.ids(columns["bidder"]), read_id, pl.Categorical)
         for role, lacking in (("bidder", bidders.is_null()), ("slot", slots < 0)):
             if role in columns:
                 cause = f"it is empty; give every bid its {role}"
@@ -104,14 +105,23 @@ class LogRows:
                 found[role] = cells.read(cells.text(columns[role]), read_name, pl.Categorical)
             elif role in ("quality", "positions"):
                 found[role] = cells.numbers(columns[role])
-        for place in columns.of("time", "date"):
-            times_s = cells.times_s(place)
-            if self._wanted.columns.time is not None:
-                unread = times_s.is_null() & cells.text(place).is_not_null()
-                cells.refuse(unread, place, "it is not a time like 2026-03-31T14:00:00Z")
-            if times_s.count():
-                return found | {"time": times_s}
-        return found
+        return found | self._times(cells) if columns.of("time", "date") else found
+
+    def _times(self, cells: Cells) -> dict[str, pl.Series]:
+        places = cells.batch.columns.of("time", "date")
+        times_s, text = cells.times_s(places[0]), cells.text(places[0])
+        if len(places) > 1 and not times_s.count():
+            # The time column has only the time of day.
+            clock_s = text.str.to_time("%H:%M:%S%.f", strict=False).cast(pl.Int64) / 1e9
+            times_s = cells.times_s(places[1]) + clock_s.fill_null(0)
+        if self._wanted.columns.time is not None:
+            unread = times_s.is_null() & text.is_not_null()
+            cells.refuse(unread, places[0], "it is not a time like 2026-03-31T14:00:00Z")
+        if any(times.unsure for times in cells.times.values()):
+            self.time_doubt = "No date shows whether the day or the month comes first"
+        elif text.count() and not times_s.count():
+            self.time_doubt = f"Times such as {quote(text.drop_nulls()[0])} cannot be read"
+        return {"time": times_s}
 
     def _sampled(self, rows: pl.DataFrame) -> pl.DataFrame:
         if self.share_kept == 1:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain, islice, pairwise
 from pathlib import Path
+from xml.etree.ElementTree import ParseError
 
 import fastexcel
 import polars as pl
@@ -16,7 +17,8 @@ import zstandard
 from pn_common.bid_columns import BidColumns
 from pn_common.columns import MissingColumnError, no_header
 from pn_common.errors import InvalidInputError, NotFoundError
-from pn_common.tables import Row, Table
+from pn_common.names import NO_NAME
+from pn_common.tables import SAMPLE_ROWS, Row, Table
 from pn_common.text import (
     ARCHIVE_ERRORS,
     OLD_WORKBOOK,
@@ -24,6 +26,8 @@ from pn_common.text import (
     UNPACKERS,
     ZIP,
     decode,
+    explained,
+    is_json,
     is_json_list,
     quote,
     unpacked,
@@ -39,7 +43,13 @@ _UNPACKERS = {**UNPACKERS, b"\x28\xb5\x2f\xfd": zstandard.open}
 _TABLES = {".csv", ".tsv", ".parquet", ".pq", ".jsonl", ".ndjson", ".json", ".xlsx", ".xls"}
 _PACKED = {".gz", ".zst", ".bz2", ".xz", ".zip"}
 _POLARS_ERRORS = pl.exceptions.PolarsError, pl.exceptions.PanicException
-_READ_ERRORS = *ARCHIVE_ERRORS, *_POLARS_ERRORS, fastexcel.FastExcelError, zstandard.ZstdError
+_READ_ERRORS = (
+    *ARCHIVE_ERRORS,
+    *_POLARS_ERRORS,
+    ParseError,
+    fastexcel.FastExcelError,
+    zstandard.ZstdError,
+)
 
 
 @dataclass(frozen=True)
@@ -96,8 +106,20 @@ def read_batches(files: list[Path], wanted: Wanted, notes: list[str]) -> Iterato
     for file in [file for file in files if file.stat().st_size] or files[:1]:
         with library_errors(file):
             for batch in _batches(file, wanted, notes):
+                with explained(batch.source):
+                    batch.columns.settle_by_content(_free_values(batch))
                 notes.append(batch.columns.summary())
                 yield batch
+
+
+def _free_values(batch: Batch) -> dict[int, set[str]]:
+    free = batch.rows.select(map(str, batch.columns.free()))
+    first = (
+        free.select(pl.col(pl.String, pl.Categorical).cast(pl.String)).head(SAMPLE_ROWS).collect()
+    )
+    return {
+        int(cells.name): {*cells.drop_nulls().str.strip_chars()} - {*NO_NAME} for cells in first
+    }
 
 
 def _batches(file: Path, wanted: Wanted, notes: list[str]) -> Iterator[Batch]:
@@ -110,10 +132,10 @@ def _batches(file: Path, wanted: Wanted, notes: list[str]) -> Iterator[Batch]:
         return _workbook(file, wanted, notes)
     blocks = _blocks(file)
     first = next(blocks, "")
-    if first.lstrip().startswith("{"):
-        return _json(file, chain([first], blocks), wanted)
     if is_json_list(first):
         return _json(file, ["".join(chain([first], blocks))], wanted)
+    if is_json(first):
+        return _json(file, chain([first], blocks), wanted)
     return _delimited(file, first, blocks, wanted)
 
 
@@ -141,7 +163,7 @@ def _parquet(file: Path, wanted: Wanted) -> Iterator[Batch]:
 def _workbook(file: Path, wanted: Wanted, notes: list[str]) -> Iterator[Batch]:
     """Every sheet that has the log's columns."""
     refusals, found = [], False
-    for name, text in sheets_as_csv(file):
+    for name, text in sheets_as_csv(file, wanted.currency):
         try:
             for batch in _delimited(Path(f"{file}[{name}]"), text, iter(()), wanted):
                 yield replace(batch, from_workbook=True)
@@ -221,7 +243,7 @@ def _regular_rows(table: Table[BidColumns], block: str, line: int) -> pl.DataFra
 
 def _irregular_rows(table: Table[BidColumns], block: str, line: int) -> pl.DataFrame:
     """By the reader of bid files, which takes what people type and names the line of a fault."""
-    rows = table.rows_in(io.StringIO(block), line, table.columns.of())
+    rows = table.rows_in(io.StringIO(block), line, table.columns.used)
     schema: dict[str, type[pl.DataType]] = {"line": pl.UInt32, **_schema(table)}
     parts = [pl.DataFrame(schema=schema)]
     while some := [(row.line, *row.cells) for row in islice(rows, 20_000)]:

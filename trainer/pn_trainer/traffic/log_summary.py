@@ -34,6 +34,9 @@ def summarise(log: BidLog, slots: Sequence[str]) -> list[tuple[str, str]]:
     if (log.quality != 1).any():
         low, middle, high = np.quantile(log.quality, [0, 0.5, 1])
         lines.append(("Quality", f"{low:.3g} to {high:.3g}, median {middle:.3g}"))
+    elif not slots:
+        equal = "none, so every ad counts as equally likely to be clicked"
+        lines.append(("Quality", f"{equal}; if a column has it, add --column quality=HEADER"))
     lines += [(f"Attribute {quote(key)}", _values(each)) for key, each in log.attributes.items()]
     lines += [(f"Context {quote(key)}", _values(each)) for key, each in log.context.items()]
     if log.segment.names != [""]:

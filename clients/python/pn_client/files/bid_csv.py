@@ -3,6 +3,8 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from datetime import timedelta
+from functools import cache
 from pathlib import Path
 
 from pn_common.bid_columns import BidColumns
@@ -11,12 +13,17 @@ from pn_common.errors import InvalidInputError
 from pn_common.names import NO_NAME, Names, read_id, read_name, spelled_twice
 from pn_common.numerals import NOT_FINITE
 from pn_common.tables import Row, Table
-from pn_common.text import explained, quote
+from pn_common.text import explained, fold, quote
+from pn_common.times import LONGEST_AUCTION_S, Times
 from preferencenet.v1.auction_pb2 import FORMAT_RANKED, Bid, Mechanism, RunAuctionRequest
 
-_ROLES = ("auction", "bidder", "bid", "floor", "currency", "date")
+_ROLES = ("auction", "bidder", "bid", "floor", "currency", "date", "time")
 _RANKED_ROLES = ("quality", "ad", "segment", "positions")
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
+_KEY_HINT = (
+    "If they are separate auctions, give --column auction=HEADER for each column that tells them "
+    "apart; if not, --ignore the column"
+)
 _HINT = "map columns with --column ROLE=HEADER, and set one aside with --ignore HEADER"
 
 
@@ -36,23 +43,21 @@ def read_bid_table(
     def understand(header: Sequence[str]) -> BidColumns:
         with explained(hint=_HINT):
             columns = BidColumns(header, choices, mechanism.currency)
-            columns.require("bidder")
+            columns.require("bidder", *["bid"] * ranked)
             for key in keys:
                 columns.find(key, key)
-            if ranked:
-                columns.require("bid")
-            else:
+            if not ranked:
                 _find_slots(columns, mechanism.slots)
-            for role in [*_RANKED_ROLES * ranked, "auction", "date"]:
+            for role in [*_RANKED_ROLES * ranked, "auction", "date", "time"]:
                 columns.find(role)
             columns.settle_money(() if ranked else mechanism.slots)
             return columns
 
     table = Table(path, text, understand, choices.by_position)
-    _find_segment(table, mechanism.ranked.segments)
+    _settle_by_content(table, mechanism.ranked.segments)
     columns, reader = table.columns, _Reader(table, mechanism)
     auctions: dict[tuple[str, ...], list[Row]] = defaultdict(list)
-    for row in table.rows(columns.of()):
+    for row in table.rows(columns.used):
         for place in columns.of("currency"):
             row.read(place, columns.check_currency)
         if not all(key := tuple(row.read(place, read_id) or "" for place in columns.of("auction"))):
@@ -72,6 +77,8 @@ def _find_slots(columns: BidColumns, slots: Sequence[str]) -> None:
     for slot in columns.places.keys() & slots:
         columns.places[f"bid of {slot}"] = columns.places.pop(slot)
     columns.find_for_slots("bid", slots, [""])
+    if not columns.amounts():
+        columns.find_for_slots("bid", slots, ["bid", "cpm", "price"])
     missing = [slot for slot in slots if f"bid of {slot}" not in columns]
     if len(missing) == len(slots):
         raise MissingColumnError("it has no column for 'bid', nor one for each slot")
@@ -83,27 +90,35 @@ def _find_slots(columns: BidColumns, slots: Sequence[str]) -> None:
         )
 
 
-def _find_segment(table: Table[BidColumns], segments: Sequence[str]) -> None:
+def _settle_by_content(table: Table[BidColumns], segments: Sequence[str]) -> None:
     """A column such as `Gender` is known by holding nothing but the mechanism's segments."""
-    if all(map(str.isdigit, segments)) or "segment" in table.columns:
-        return
     names, rows = Names(segments), table.sample()
     values = {place: {row[place] for row in rows} - {*NO_NAME} for place in table.columns.free()}
+    with explained(str(table.path)):
+        table.columns.settle_by_content(values)
     found = [place for place, cells in values.items() if cells and all(map(names.find, cells))]
-    if len(found) == 1:
-        table.columns.places["segment"] = found
+    if len(found) == 1 and not all(map(str.isdigit, segments)):
+        table.columns.places.setdefault("segment", found)
 
 
 class _Reader:
     def __init__(self, table: Table[BidColumns], mechanism: Mechanism) -> None:
         self.notes = [table.columns.summary()]
         self._columns, self._mechanism = table.columns, mechanism
-        self._numerals = table.numerals(table.columns.amounts() + table.columns.of("quality"))
+        numerals = table.numerals(table.columns.amounts() + table.columns.of("quality"))
+        times = Times(lambda: (row["time"] for row in table.sample()))
+        # Cells repeat a lot, and reading one is the slow part.
+        self._number = cache(numerals.plain)
+        self._amount = cache(lambda cell, role: table.columns.micros(cell, role, numerals))
+        self._time = cache(lambda cell: times.read(cell, strict=False) if cell else None)
         self._slots, self._bidders = Names(mechanism.slots), Names(mechanism.bidder_ids)
 
     def request(self, request_id: str, rows: list[Row]) -> RunAuctionRequest:
         request = RunAuctionRequest(request_id=request_id)
         _shared(rows, "date")
+        times = [time for row in rows if (time := self._time(row["time"]))]
+        if times and request_id and max(times) - min(times) > timedelta(seconds=LONGEST_AUCTION_S):
+            raise rows[0].error(f"this auction's rows are over an hour apart. {_KEY_HINT}", "time")
         if self._mechanism.format == FORMAT_RANKED:
             self._add_page(request, rows)
             self._add_candidates(request, rows)
@@ -115,6 +130,7 @@ class _Reader:
 
     def _add_bids(self, request: RunAuctionRequest, rows: list[Row]) -> None:
         slots = self._mechanism.slots
+        own_floors = [slot for slot in slots if f"floor of {slot}" in self._columns]
         bids: dict[str, Bid] = {}
         for row in rows:
             if "bid" in self._columns:
@@ -123,13 +139,15 @@ class _Reader:
             else:
                 prices = {slot: self._bid(row, f"bid of {slot}") for slot in slots}
             floors = dict.fromkeys(prices, self._micros(row, "floor"))
-            for slot in slots:
+            for slot in own_floors:
                 if (own := self._micros(row, f"floor of {slot}")) is not None:
                     floors[slot] = max(own, floors.get(slot) or 0)
             for slot, floor in floors.items():
                 if floor is not None and request.floor_micros.setdefault(slot, floor) != floor:
                     raise row.error(f"an earlier row gives {quote(slot)} another floor")
             bidder = row.read("bidder", read_id) or ""
+            if fold(bidder) in ("floor", "floors", "floorprice", "reserveprice"):
+                raise row.error("this row looks like floors; give them in columns like floor_SLOT")
             if (bidder := self._bidders.find(bidder) or bidder) and bidder not in bids:
                 bids[bidder] = request.bids.add(bidder_id=bidder)
             for slot, micros in prices.items():
@@ -145,7 +163,7 @@ class _Reader:
         if row := _shared(rows, "segment"):
             request.segment = row["segment"]
         if row := _shared(rows, "positions"):
-            positions = row.read("positions", self._numerals.plain) or 0.0
+            positions = row.read("positions", self._number) or 0.0
             if not (0 <= positions < 2**31 and positions.is_integer()):
                 raise row.error("positions must be a whole number, from 0")
             request.positions = int(positions)
@@ -163,7 +181,7 @@ class _Reader:
                     raise row.error("a bid needs a bidder")
                 request.bid_floor_micros = max(request.bid_floor_micros, floor)
             elif bid is not None:
-                quality = row.read("quality", self._numerals.plain)
+                quality = row.read("quality", self._number)
                 if quality is None and "quality" in self._columns:
                     self.notes.append(f"{row.error('it has no quality, so that is taken as 1')}.")
                 request.candidates.add(
@@ -190,7 +208,7 @@ class _Reader:
         return self._micros(row, role)
 
     def _micros(self, row: Row, role: str) -> int | None:
-        return row.read(role, self._columns.micros, role, self._numerals)
+        return row.read(role, self._amount, role)
 
 
 def _shared(rows: list[Row], role: str) -> Row | None:
@@ -198,8 +216,5 @@ def _shared(rows: list[Row], role: str) -> Row | None:
     filled = [row for row in rows if read_name(row[role])]
     for row in filled:
         if row[role] != filled[0][role]:
-            raise row.error(
-                f"an earlier row of this auction has another {role}. If they are separate "
-                "auctions, give --column auction=HEADER for each column that tells them apart"
-            )
+            raise row.error(f"an earlier row of this auction has another {role}. {_KEY_HINT}")
     return filled[0] if filled else None

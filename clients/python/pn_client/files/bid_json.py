@@ -1,9 +1,7 @@
 """Auctions from a JSON file of bids. The formats are in docs/files.md."""
 
 import json
-import re
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal, DecimalException
 from pathlib import Path
@@ -13,12 +11,13 @@ from google.protobuf import json_format
 
 from pn_common.errors import InvalidInputError, nearest
 from pn_common.money import MAX_AMOUNT, to_micros
-from pn_common.numerals import NOT_FINITE
-from pn_common.text import fold, quote
+from pn_common.numerals import NOT_FINITE, is_missing
+from pn_common.text import fold, json_records, quote
 from preferencenet.v1.auction_pb2 import RunAuctionRequest
 
 _FIELDS = RunAuctionRequest.DESCRIPTOR.fields_by_name
-_GAP = re.compile(r"\s*")
+_AS_TEXT = dict.fromkeys(["parse_int", "parse_float", "parse_constant"], str)
+"""As text, a number keeps every digit, and protobuf takes it for an id or for a number alike."""
 
 
 def read_bid_json(path: Path, text: str) -> tuple[list[RunAuctionRequest], list[str]]:
@@ -27,8 +26,11 @@ def read_bid_json(path: Path, text: str) -> tuple[list[RunAuctionRequest], list[
     Each is a RunAuctionRequest, in which `prices`, `floors`, `bid` and `floor` take units.
     """
     notes: list[str] = []
+    if not text.strip():
+        raise InvalidInputError(f"{path} is empty")
     try:
-        return [_request(auction, notes) for auction in _auctions(text)], notes
+        auctions = json_records(text, object_pairs_hook=_distinct_keys, **_AS_TEXT)
+        return [_request(auction, notes) for auction in auctions], notes
     except (InvalidInputError, json_format.ParseError) as error:
         raise InvalidInputError(f"{path}: {error}") from None
     except (ValueError, RecursionError) as error:
@@ -41,18 +43,6 @@ def micros_of(amount: object, what: str) -> int:
         if abs(units := Decimal(str(amount))) <= MAX_AMOUNT:
             return to_micros(units)
     raise InvalidInputError(f"{what} is {quote(str(amount))}; give an amount such as 1.25")
-
-
-def _auctions(text: str) -> Iterator[Any]:
-    # As text, a number keeps every digit, and protobuf takes it for an id or for a number alike.
-    decoder = json.JSONDecoder(
-        parse_int=str, parse_float=str, parse_constant=str, object_pairs_hook=_distinct_keys
-    )
-    end, last = 0, len(text.rstrip())
-    while not end or end < last:
-        gap = _GAP.match(text, end)
-        given, end = decoder.raw_decode(text, gap.end() if gap else end)
-        yield from given if isinstance(given, list) else [given]
 
 
 def _distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -108,7 +98,7 @@ def _is_bid(price: Any, owner: dict[str, Any], notes: list[str]) -> bool:
     if spoiled := NOT_FINITE.fullmatch(str(price)):
         bidder = quote(str(owner.get("bidder_id", "")))
         notes.append(f"Left out a bid of {bidder}: {price} is not a price.")
-    return not (price is None or spoiled)
+    return not (spoiled or is_missing(str(price)))
 
 
 def _for_wire(given: dict[str, Any], units: dict[str, str]) -> dict[str, Any]:

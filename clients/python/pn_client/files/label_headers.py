@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from pn_client.files.label_columns import SHARE_HEADER
+from pn_client.files.label_tools import chosen_words, is_rejected
 from pn_common.columns import Choices, Columns, MissingColumnError
 from pn_common.errors import InvalidInputError
+from pn_common.numerals import is_missing
 from pn_common.tables import Row
 from pn_common.text import bare, fold, listed, quote
 from preferencenet.v1 import labels_pb2 as pb
@@ -34,28 +36,48 @@ ANSWER_WORDS = {
 CHECK_WORDS = {pb.ATTENTION_CHECK_PASSED: "passed", pb.ATTENTION_CHECK_FAILED: "failed"}
 
 _ANSWERS = {word: answer for answer, words in ANSWER_WORDS.items() for word in words}
-_SIGNS = {"1": "fair", "1.0": "fair", "0": "unfair", "0.0": "unfair", "-": "skip", "?": "skip"}
+_YES_OR_NO = {"yes", "y", "true", "no", "n", "false"}
+_SIGNS = {"1": "fair", "1.0": "fair", "0": "unfair", "0.0": "unfair", "?": "skip"}
 _LABELLER = "labeller labeller_id labeler labeler_id"
 _PEOPLE = ("worker", "annotator", "rater", "participant", "respondent", "user")
 _SAID = ["answer", "votes", *VOTE_HEADERS.values(), "attention_check", "free_text", "labeller"]
-_USUAL_NAMES = {role: role for role in (*_SAID, "basis", "layout", "question_id")} | {
+_USUAL_NAMES = {
+    role: role for role in (*_SAID, "basis", "layout", "question_id", "was_cancelled")
+} | {
+    "answer": "answer is_fair",
     "labeller": f"{_LABELLER} {' '.join(f'{person}_id {person}' for person in _PEOPLE)} "
     "completed_by prolific_pid username email_address email",
     "create_time": "create_time created_at timestamp submit_time recorded_date end_date start_date",
     "submission": "annotation_id assignment_id response_id",
-    "status": "assignment_status was_cancelled",
+    "status": "assignment_status status",
 }
 """A `submission` is a tool's own id for one person's answer."""
 _PERSON_LIKE = re.compile(
-    "|".join([*_PEOPLE, "label+er|judge|voter|reviewer|contributor|person|subject|email|name$"])
+    "|".join(
+        [
+            *_PEOPLE,
+            "label+er|judge|voter|reviewer|contributor|person|subject|email|name$",
+            "^coder|evaluator|assessor",
+        ]
+    )
 )
-_MTURK_PREFIX = re.compile(r"^(?:Input|Answer)\.")
+_TOOL_PREFIX = re.compile(r"^(?:Input\.|Answer\.|INPUT:|OUTPUT:|ASSIGNMENT:)")
+"""As MTurk and Toloka write them."""
 
 
 @lru_cache(maxsize=64)
 def answer_in(cell: str) -> pb.Answer.ValueType | None:
+    if is_missing(cell):
+        return pb.ANSWER_UNSPECIFIED
+    if cell[0] in "[{" and (words := chosen_words(cell)):
+        # Not yes or no, which may answer another question of the same form.
+        said = {_ANSWERS.get(word) for word in map(fold, words) if word not in _YES_OR_NO} - {
+            None,
+            pb.ANSWER_UNSPECIFIED,
+        }
+        return said.pop() if len(said) == 1 else None
     word = fold(_SIGNS.get(cell, cell)).removeprefix("answer")
-    return _ANSWERS.get(word) if word or not cell else None
+    return _ANSWERS.get(word) if word else None
 
 
 class LabelColumns(Columns):
@@ -66,7 +88,7 @@ class LabelColumns(Columns):
     def __init__(self, header: Sequence[str], choices: Choices) -> None:
         mapped_shares = list(filter(SHARE_HEADER.fullmatch, choices.given))
         choices.check_roles([*_USUAL_NAMES, "id", *mapped_shares])
-        names = [bare(_MTURK_PREFIX.sub("", title)) for title in header]
+        names = [bare(_TOOL_PREFIX.sub("", title)) for title in header]
         super().__init__(header, choices, names)
         self.shares = [""] * len(header)
         for place in self.free():
@@ -90,15 +112,14 @@ class LabelColumns(Columns):
         for answer, name in VOTE_HEADERS.items():
             if name in self and VOTE_HEADERS[OPPOSITE[answer]] not in self:
                 raise InvalidInputError(f"the column {VOTE_HEADERS[OPPOSITE[answer]]} is missing")
-        if not self.of("answer", *VOTE_HEADERS.values()):
-            self.places["answer"] = [self._answer_by_content(questions[:1], sample)]
         if self._named("submission", "assignment_id"):
             self.find("reject")
-        if self._named("submission", "response_id"):
-            self.find("status", "status")
-            # Each response to a survey is one person's.
-            if not has_labeller:
-                self.places.setdefault("labeller", self.places["submission"])
+        # Each response to a survey is one person's.
+        if self._named("submission", "response_id") and not has_labeller:
+            self.places.setdefault("labeller", self.places["submission"])
+        if not self.of("answer", *VOTE_HEADERS.values()):
+            accepted = [row for row in sample if not is_rejected(row)] or sample
+            self.places["answer"] = [self._answer_by_content(questions[:1], accepted)]
         filled = [place for place in self.free() if any(row[place] for row in sample)]
         if self.lacks_labeller and not has_labeller:
             for place in filled:
@@ -135,10 +156,13 @@ class LabelColumns(Columns):
         for place in self.free():
             cells = {row[place] for row in sample} - {""}
             words = " ".join([self.header[place], *(row[place] for row in questions), *cells])
-            in_words = all(cell[0].isalpha() and answer_in(cell) is not None for cell in cells)
+            in_words = all(cell not in _SIGNS and answer_in(cell) is not None for cell in cells)
             asks = re.findall("(?:un|not )?fair", words.casefold())
             # "Yes" to "Is this unfair?" would be read the wrong way round.
-            if cells and in_words and (set(asks) == {"fair"} or "fair" in fold("".join(cells))):
+            is_clear = set(asks) == {"fair"} or "fair" in fold("".join(cells))
+            if fold(self.header[place]) in ("choice", "label", "preference"):
+                is_clear |= _YES_OR_NO.isdisjoint(map(fold, cells))
+            if in_words and is_clear and any(map(answer_in, cells)):
                 found.append(place)
         if len(found) != 1:
             titles = listed([self.header[place] for place in found or self.free()], 20)

@@ -23,7 +23,7 @@ from pn_common.errors import InvalidInputError
 from pn_common.labels import bad_id
 from pn_common.names import tidy_id
 from pn_common.tables import Row, Table
-from pn_common.text import explained, fold, is_json_list, quote, read_text, unguard_formula
+from pn_common.text import explained, fold, is_json, quote, read_text, unguard_formula
 from pn_common.times import Times
 from preferencenet.v1 import labels_pb2 as pb
 
@@ -52,7 +52,7 @@ class LabelFile:
         labeller: str = "",
     ) -> None:
         chosen, text = choices or Choices(), read_text(path)
-        if is_json_list(text):
+        if is_json(text):
             text = label_studio_table(path, text)
         table = Table(path, text, lambda header: LabelColumns(header, chosen), chosen.by_position)
         self._table, self.columns, self.labeller = table, table.columns, labeller

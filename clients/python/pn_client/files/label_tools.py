@@ -9,15 +9,36 @@ from typing import Any
 
 from pn_common.errors import InvalidInputError
 from pn_common.tables import Row
-from pn_common.text import fold
+from pn_common.text import fold, json_records
 
-_NOT_ANSWERS = {"rejected", "true", "surveypreview", "surveytest", "spam", "1", "2", "8", "9", "17"}
-"""MTurk's status, Label Studio's `was_cancelled`, and Qualtrics's status in words or as a code."""
+_NOT_ANSWERS = {"rejected", "surveypreview", "surveytest", "spam"}
+_QUALTRICS_CODES = {"1", "2", "8", "9", "17"}
+"""For previews, tests and spam, in an export of numeric values."""
 _MAX_COLUMNS = 2000
 
 
 def is_rejected(row: Row) -> bool:
-    return bool(row["reject"]) or fold(row["status"]) in _NOT_ANSWERS
+    if row["reject"] or row["was_cancelled"].casefold() in ("true", "1"):
+        return True
+    if row["submission"].startswith("R_") and row["status"] in _QUALTRICS_CODES:
+        return True
+    return bool(row["status"]) and fold(row["status"]) in _NOT_ANSWERS
+
+
+def chosen_words(cell: str) -> list[str]:
+    """The texts and ticked names in an answer that a form gave as JSON, like `{"fair": true}`."""
+    try:
+        return list(_chosen(json.loads(cell), []))
+    except (ValueError, RecursionError):
+        return []
+
+
+def _chosen(value: Any, names: list[str]) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for name, each in value.items() if isinstance(value, dict) else (("", x) for x in value):
+            yield from _chosen(each, [*names, name])
+    elif isinstance(value, str) or value is True:
+        yield from names if value is True else [value]
 
 
 def question_rows(first_rows: list[Row]) -> list[Row]:
@@ -31,7 +52,7 @@ def question_rows(first_rows: list[Row]) -> list[Row]:
 def label_studio_table(path: Path, text: str) -> str:
     """A JSON or JSON-MIN export as its CSV export would be: one row for each annotation."""
     try:
-        rows = [row for task in json.loads(text) for row in _annotations(task)]
+        rows = [row for task in json_records(text) for row in _annotations(task)]
         header = list(dict.fromkeys(key for row in rows for key in row))
         if len(header) > _MAX_COLUMNS:
             raise ValueError(f"it has over {_MAX_COLUMNS:,} keys")
