@@ -6,6 +6,7 @@ from pathlib import Path
 MAX_BATCH = 4096
 MAX_MESSAGE_BYTES = 8 * 2**20
 MAX_ANSWER_BYTES = 32 * 2**20
+DEFAULT_WAIT_MS = 20
 DRAIN_S = 10
 """How long calls in flight have to finish after SIGTERM."""
 

@@ -178,7 +178,7 @@ def test_pushes_follow_their_bidders_into_a_ledger_that_is_read_afresh():
 
 def test_rows_are_found_as_a_dictionary_finds_them_while_members_come_and_go(monkeypatch):
     monkeypatch.setattr(rows_module, "_FEW", 20)
-    monkeypatch.setattr(rows_module, "_SLOTS", 64)
+    monkeypatch.setattr(rows_module, "_SLOTS_EACH", 1)
     rng, rows = np.random.default_rng(0), rows_module.Rows()
     for step in range(500):
         changed, *asked = map(str, rng.integers(100, size=40))

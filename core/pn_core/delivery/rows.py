@@ -10,7 +10,7 @@ from pn_core.arrays import Ints
 NO_ROW = -1
 _FEW = 4096
 """A dictionary of up to so many names stays in the processor's cache."""
-_SLOTS = 2**20
+_SLOTS_EACH = 4
 
 
 class Rows(dict[str, int]):
@@ -22,7 +22,7 @@ class Rows(dict[str, int]):
     """
 
     _known: Ints | None = None
-    """[_SLOTS, 2]: a hash and its row."""
+    """[slots, 2]: a hash and its row."""
 
     @property
     def known_bytes(self) -> int:
@@ -32,15 +32,16 @@ class Rows(dict[str, int]):
         """NO_ROW for those that have none."""
         if len(self) <= _FEW:
             return self._look_up(members)
-        if self._known is None:
-            self._known = np.full((_SLOTS, 2), NO_ROW)  # No hash is -1.
+        if self._known is None or len(self._known) < _SLOTS_EACH * len(self):
+            self._known = np.full((2 * _SLOTS_EACH * len(self), 2), NO_ROW)  # No hash is -1.
         names = members if isinstance(members, list) else list(members)
         hashes = np.fromiter(map(hash, names), np.int64, len(names))
-        found = self._known.take(hashes % _SLOTS, axis=0)
+        slots = hashes % len(self._known)
+        found = self._known.take(slots, axis=0)
         if len(missed := np.flatnonzero(found[:, 0] != hashes)):
             found[missed, 0] = hashes[missed]
             found[missed, 1] = self._look_up(map(names.__getitem__, missed.tolist()))
-            self._known[hashes[missed] % _SLOTS] = found[missed]
+            self._known[slots[missed]] = found[missed]
         return found[:, 1]
 
     def __setitem__(self, name: str, row: int) -> None:
@@ -53,7 +54,7 @@ class Rows(dict[str, int]):
 
     def _forget(self, name: str) -> None:
         if self._known is not None:
-            self._known[hash(name) % _SLOTS, 0] = -1
+            self._known[hash(name) % len(self._known), 0] = -1
 
     def _look_up(self, members: Iterable[str]) -> Ints:
         return np.fromiter(map(self.get, members, repeat(NO_ROW)), np.intp)

@@ -13,8 +13,7 @@ from typing import NamedTuple
 from pn_server.api.transport import Call
 from pn_server.engine.memory import SMALL_BYTES, Memory
 
-_AT_ONCE_BYTES = 6 * 2**20
-_FIRST_GUESS_BYTES = 2**20
+_AT_ONCE, _AT_ONCE_BYTES = 4, 6 * 2**20
 _SLOW_SENDER_S = 0.1
 """A message that takes longer to arrive stops holding the others back."""
 _KNOWN_CONNECTIONS = 20_000
@@ -44,7 +43,7 @@ class Arrivals:
         if size is None:  # A connection's first call never waits. Its next ones may.
             if len(self._sizes) >= _KNOWN_CONNECTIONS:
                 self._sizes.clear()
-            self._sizes[call.peer] = _FIRST_GUESS_BYTES
+            self._sizes[call.peer] = _AT_ONCE_BYTES
             start(call)
         elif size <= SMALL_BYTES:
             start(call)
@@ -54,7 +53,11 @@ class Arrivals:
             self._start_waiting()
 
     def arrived(self, call: Call, message: bytes | None) -> None:
-        self._sizes[call.peer] = len(message) if message else 0
+        guess, size = self._sizes.get(call.peer, 0), len(message) if message else 0
+        self._sizes[call.peer] = size
+        if size <= SMALL_BYTES < guess:  # The connection's other calls need not wait after all.
+            self._waiting = deque(sorted(self._waiting, key=lambda w: w.call.peer != call.peer))
+            self._start_waiting()
         if self._arriving:
             self._release(call)
 
@@ -74,7 +77,9 @@ class Arrivals:
                 start(call)
             elif self._memory.is_full:
                 refuse(call, self._memory.refusal())
-            elif self._arriving and self._arriving_bytes + size > _AT_ONCE_BYTES:
+            elif self._arriving and (
+                self._arriving_bytes + size > _AT_ONCE_BYTES or len(self._arriving) >= _AT_ONCE
+            ):
                 return
             else:
                 timer = self._loop.call_later(_SLOW_SENDER_S, self._release, call)

@@ -14,6 +14,9 @@ from pn_server.engine.jobs import Job
 from pn_server.engine.registry import Route
 from preferencenet.v1 import auction_pb2 as pb
 
+_JOINED_ON_LOOP_BYTES = 2**20
+"""Filling more memory takes milliseconds, and Python does that without the GIL."""
+
 
 class _CallJob(Job):
     def __init__(
@@ -64,8 +67,12 @@ class BatchJob(_CallJob):
 
     def finish(self) -> None:
         self.pack()
-        answer, self._parts = b"".join(self._parts), ()
-        self._method.succeed(self._call, answer)
+        parts, self._parts = self._parts, ()
+        if self.answer_bytes <= _JOINED_ON_LOOP_BYTES:
+            self._method.succeed(self._call, b"".join(parts))
+        else:
+            joined = asyncio.get_running_loop().run_in_executor(None, b"".join, parts)
+            joined.add_done_callback(lambda done: self._method.succeed(self._call, done.result()))
 
 
 class StreamJob(_CallJob):

@@ -1,7 +1,7 @@
 """GetDelivery and ReportDelivery, the two methods of AuctionService that concern goals."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from pn_common.errors import InvalidInputError, PreferenceNetError
 from pn_core.delivery.goals import Goal
@@ -14,6 +14,7 @@ from pn_server.api.transport import Call
 from pn_server.engine.delivery import Delivery, Steered, in_service
 from pn_server.engine.registry import Registry
 from pn_server.engine.side_process import SideProcess
+from pn_server.engine.threads import Threads
 from preferencenet.v1 import auction_pb2 as pb
 
 MAX_LISTED = 10_000
@@ -25,6 +26,8 @@ _STATES = {state: pb.GoalState.Value(f"GOAL_STATE_{state.name}") for state in Go
 class DeliveryService:
     def __init__(self, registry: Registry, delivery: Delivery, stores: SideProcess) -> None:
         self._registry, self._delivery, self._stores = registry, delivery, stores
+        # One at a time: each takes a copy of the ledger, and then shares the GIL with auctions.
+        self._judging, self._judge = asyncio.Lock(), Threads("judge delivery", threads=1)
 
     async def GetDelivery(
         self, request: pb.GetDeliveryRequest, call: Call
@@ -42,14 +45,15 @@ class DeliveryService:
             age_seconds=version.replica.age_s,
         )
         steerers = version.steering.steerers
-        reports = [steerer.report(request.limit or _USUALLY_LISTED) for steerer in steerers]
 
-        def judged() -> pb.GetDeliveryResponse:
+        def judged(reports: list[Callable[[], GoalStanding]]) -> pb.GetDeliveryResponse:
             for steerer, report in zip(steerers, reports, strict=True):
                 response.goals.append(_goal_message(steerer.goal, report(), segments))
             return response
 
-        return await asyncio.to_thread(judged)
+        async with self._judging:
+            limit = request.limit or _USUALLY_LISTED
+            return await self._judge.run(judged, [steerer.report(limit) for steerer in steerers])
 
     @unparsed
     async def ReportDelivery(

@@ -16,7 +16,8 @@ from pn_server.engine.registry import Route
 MESSAGE_US = 20.0
 BYTE_US = 0.025
 """What a message is expected to cost before it is read: this much, and this much for each byte."""
-_CALL_US = 10.0
+_CALL_US = 30.0
+"""Receiving a call and sending its answer."""
 _SENDING_BYTES_A_SECOND = 100e6
 
 

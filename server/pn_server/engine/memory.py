@@ -17,7 +17,7 @@ SMALL_BYTES = 16 * 2**10
 """A message up to this size is not counted. The limits on the number of calls bound those."""
 _ADMITTED_BYTES = 48 * 2**20
 """Past this, new large requests are refused."""
-_HELD_BYTES = 112 * 2**20
+_HELD_BYTES = 80 * 2**20
 """Past this, so is a call whose answer is still growing."""
 _GROWTH_BYTES = 160 * 2**20
 _STREAM_GROWTH_BYTES = 100 * 2**20

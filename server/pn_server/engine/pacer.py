@@ -14,10 +14,8 @@ from pn_server.api.transport import Transport
 from pn_server.engine.queues import Queues
 from pn_server.engine.rush import Rush
 
-_LEAST_GATHER_S = 0.002
+_LEAST_GATHER_S, _MOST_GATHER_S = 0.002, 0.016
 _GATHER_RATIO = 4
-"""Under a flood, taking in may last as long as the last slice did. While no small call is queued it
-may last this many times longer, since one could be among the calls still to be taken in."""
 
 
 class Pacer:
@@ -49,8 +47,7 @@ class Pacer:
         busy = True  # A fault in one turn must not stop the server.
         try:
             arriving = self._take_in()
-            gather_s = self._gather_s * (1 if self._queues.small.jobs else _GATHER_RATIO)
-            if not arriving or monotonic() > self._gathering_since_s + gather_s:
+            if not arriving or monotonic() > self._gathering_since_s + self._longest_gather_s():
                 if len(self._queues) > 1:
                     self._rush.prolong()
                 started_s = monotonic()
@@ -63,6 +60,17 @@ class Pacer:
                 self._loop.call_soon(self._turn)
             else:
                 self._transport.rest()
+
+    def _longest_gather_s(self) -> float:
+        """Under a flood, taking in may last as long as the last slice did.
+
+        It may last longer while no small call is queued, since one could be among those still to
+        be taken in. It ends once their queue is full, as refusing more would delay them all.
+        """
+        small = self._queues.small
+        if small.is_full:
+            return _LEAST_GATHER_S
+        return min(self._gather_s * (1 if small.jobs else _GATHER_RATIO), _MOST_GATHER_S)
 
     def _take_in(self) -> bool:
         if self._transport.take_in():

@@ -11,7 +11,7 @@ from pn_server.errors import OverloadedError
 
 SLICE_US = 8000.0
 """How much is computed before the event loop gets its next turn."""
-SMALL_US = 300.0
+SMALL_US = 320.0
 _MEDIUM_WAITS, _LARGE_WAITS = 10, 200
 """How many times longer than a small call the others may wait."""
 

@@ -16,9 +16,9 @@ _Result = TypeVar("_Result")
 class Threads:
     """A few threads behind a bounded queue."""
 
-    def __init__(self, purpose: str) -> None:
+    def __init__(self, purpose: str, threads: int = 4) -> None:
         self._purpose = purpose
-        self._pool = ThreadPoolExecutor(4, purpose)
+        self._pool = ThreadPoolExecutor(threads, purpose)
         self._waiting = 0
 
     async def run(
