@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks.serving.bench import SERVICE, Workload, all_good, report, saturate, serving
 from benchmarks.serving.cost import mlserver_us
-from benchmarks.serving.load import Connection, Traffic
+from benchmarks.serving.load import Connection, Run, Traffic
 from benchmarks.serving.ranked_cost import peer_job, requests_of
 from pn_core.delivery.ledger import PERIODS, LedgerShape
 from pn_core.delivery.pages import APPEARANCES, EXPOSURE
@@ -79,9 +79,11 @@ class _Case(NamedTuple):
     def saturate(self, seconds: float) -> tuple[float, float]:
         return saturate(self.server.address, self.server.process.pid, self.traffic, 64, seconds)
 
-    def p99_ms(self, rate: float, seconds: float) -> float:
+    def at_half_capacity(self, seconds: float) -> list[float]:
+        """Each call's latency. Capacity is measured first, since a shared machine's drifts."""
+        rate = self.saturate(0.7)[1] / 2
         with Connection(self.server.address, self.traffic) as connection:
-            return all_good(connection.at_rate(rate, seconds)).ms(99)
+            return all_good(connection.at_rate(rate, seconds)).latencies_s
 
 
 @contextmanager
@@ -101,13 +103,13 @@ def _case(bundle: RankedBundle, *, many: bool = False) -> Iterator[_Case]:
 
 @click.command(help=__doc__)
 @click.option("--seconds", default=1.0, help="For each cost, in each of nine rounds.")
-@click.option("--latency-seconds", default=100.0, help="The store is compacted about once in 80 s.")
+@click.option("--latency-seconds", default=100, help="The store is compacted about once in 80 s.")
 @click.option(
     "--mlserver",
     type=click.Path(path_type=Path, resolve_path=True),
     help="MLServer's own virtual environment, to compare with it. It is created if it is missing.",
 )
-def main(seconds: float, latency_seconds: float, mlserver: Path | None) -> None:
+def main(seconds: float, latency_seconds: int, mlserver: Path | None) -> None:
     plain, large = make_ranked(), f"the same, with {BIDDERS:,} bidders in the ledger"
     with ExitStack() as stack:
         cases = {
@@ -128,10 +130,13 @@ def main(seconds: float, latency_seconds: float, mlserver: Path | None) -> None:
             report(title, f"{cpu_us:.0f} µs, {added:+.0%}", "+25%", added <= 0.25)
             if limit_us:
                 report("  beside half of MLServer's", "", f"{limit_us:.0f} µs", cpu_us <= limit_us)
-            if title in ("no goals", large):
-                rate = median(each[title][1] for each in rounds) / 2
-                p99_ms = case.p99_ms(rate, latency_seconds if title == large else 20 * seconds)
-                report(f"  p99 at {rate:,.0f} calls/s", f"{p99_ms:.1f} ms", "5 ms", p99_ms < 5)
+        runs = {"no goals": Run(), large: Run()}
+        for _ in range(latency_seconds // 10):
+            runs["no goals"].latencies_s += cases["no goals"].at_half_capacity(3)
+            runs[large].latencies_s += cases[large].at_half_capacity(10)
+    for title, run in runs.items():
+        what = "p99 at half of capacity, " + ("many bidders" if title == large else title)
+        report(what, f"{run.ms(99):.1f} ms", "5 ms", run.ms(99) < 5)
 
 
 if __name__ == "__main__":

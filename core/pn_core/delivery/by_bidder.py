@@ -69,7 +69,7 @@ class _ByBidder(Steerer):
         self._make_room(len(self.book.names))
         self._set_pushes(rows, strengths * within_reach, directions)
 
-    def _rejudge(self, rows: Ints) -> None:
+    def rescore(self, rows: Ints) -> None:
         exposure, audience = self.book.counts[rows, EXPOSURE, :-1], self.ledger.audience
         judged = self._has_enough(exposure, audience)
         misses, scores = self._judge(shares(exposure[judged]), audience)
@@ -155,7 +155,8 @@ class Parity(_ByBidder):
 
     def refresh(self, rows: Ints) -> None:
         self._steer(rows)
-        self._rejudge(rows)
+        # Only the window's moving on takes exposure away, and a sweep follows that.
+        self.rescore(rows[sums(self.book.counts[rows, EXPOSURE]) >= self.goal.min_exposure])
 
     def _distance(self, mix: Floats, audience: Floats) -> Floats:
         return gaps(mix, audience) - self.goal.tolerance
@@ -198,9 +199,6 @@ class LearnedByBidder(_ByBidder):
 
     def refresh(self, rows: Ints) -> None:
         self._steer(rows)
-
-    def rescore(self, rows: Ints) -> None:
-        self._rejudge(rows)
 
     def _distances(self, mix: Floats, audience: Floats) -> Floats:
         distances: Floats = rate_tables(mix, audience)[:, 0] @ self._faces.T

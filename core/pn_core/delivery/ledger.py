@@ -138,6 +138,11 @@ class Ledger:
         """The exposure that is usually delivered between two updates of this copy."""
 
     @property
+    def members(self) -> int:
+        """In its largest book."""
+        return max(len(book.rows) for book in self.books.values())
+
+    @property
     def exposure(self) -> Floats:
         """Everybody's, in each segment and then in none that is known."""
         return self._totals(EXPOSURE)

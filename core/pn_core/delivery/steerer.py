@@ -48,8 +48,8 @@ class Steerer(ABC):
     def refresh(self, rows: Ints) -> None:
         """Brings the pushes up to date after these rows of the book have changed."""
 
-    def rescore(self, rows: Ints) -> None:  # noqa: B027 (Only learned goals have scores.)
-        """Brings `scores` up to date. It runs a graph, so it is kept off the auctions' path."""
+    def rescore(self, rows: Ints) -> None:  # noqa: B027 (A share is judged in `refresh`.)
+        """Brings the verdicts up to date. It may run a graph, so auctions never wait for it."""
 
     @abstractmethod
     def report(self, limit: int) -> Callable[[], GoalStanding]:

@@ -9,11 +9,11 @@ from pn_core.delivery.plan import GoalState
 from pn_core.delivery.standing import GoalStanding
 from pn_server.api.framing import reported_mechanism
 from pn_server.api.rpc import Method, unparsed
-from pn_server.api.store_process import REPORTS
 from pn_server.api.transport import Call
 from pn_server.engine.delivery import Delivery, Steered, in_service
 from pn_server.engine.registry import Registry
 from pn_server.engine.side_process import SideProcess
+from pn_server.engine.store_process import REPORTS
 from pn_server.engine.threads import Threads
 from preferencenet.v1 import auction_pb2 as pb
 

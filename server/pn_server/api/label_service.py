@@ -7,10 +7,10 @@ from contextlib import suppress
 from pn_common.errors import PreferenceNetError
 from pn_core.labels.health import StoreHealth
 from pn_server.api.rpc import Method, unparsed
-from pn_server.api.store_process import LABEL_READS, LABEL_WRITES
 from pn_server.api.transport import Call
 from pn_server.engine.registry import Registry
 from pn_server.engine.side_process import SideProcess
+from pn_server.engine.store_process import LABEL_READS, LABEL_WRITES
 
 
 class LabelService:

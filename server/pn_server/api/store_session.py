@@ -1,6 +1,7 @@
 """What the store process does for the worker."""
 
 import logging
+import time
 from collections.abc import Collection
 from functools import cache
 
@@ -68,6 +69,9 @@ class StoreSession:
     def report(self, message: bytes, plans: list[DeliveryPlan]) -> range:
         request = parse(auction_pb2.ReportDeliveryRequest, message)
         return store_report(self._delivery, request, plans)
+
+    def compact(self, mechanism: str) -> None:
+        self._delivery.compact(mechanism, time.time())
 
     def _import(self, number: int) -> LabelImport:
         if (found := self._imports.get(number)) is None:

@@ -20,6 +20,7 @@ from pn_core.records import BIDDER, Request, Result
 from pn_server.engine.delivery_replica import Replica
 from pn_server.engine.hooks import Hooks
 from pn_server.engine.registry import Route
+from pn_server.engine.side_process import SideProcess
 from pn_server.engine.threads import Threads
 
 _KEEP_S = 60
@@ -41,9 +42,9 @@ class Steered:
 class Delivery(Hooks):
     """The store is first opened for a version with goals, so other servers never create one."""
 
-    def __init__(self, url: str) -> None:
-        self.store = DeliveryStore(url)
-        self.threads = Threads("use the delivery store")
+    def __init__(self, url: str, stores: SideProcess) -> None:
+        self._store, self._stores = DeliveryStore(url), stores
+        self._threads = Threads("use the delivery store")
         self._versions: dict[tuple[str, str], Steered] = {}
         self._replicas: dict[tuple[str, LedgerShape], Replica] = {}
 
@@ -54,7 +55,7 @@ class Delivery(Hooks):
         if version is None:
             key = bundle.name, LedgerShape.of(plan)
             if key not in self._replicas:
-                self._replicas[key] = Replica(*key, self.store, self.threads)
+                self._replicas[key] = Replica(*key, self._store, self._threads, self._stores)
             version = Steered(bundle, plan, self._replicas[key])
             version.replica.note_change()
             self._versions[bundle.name, bundle.version] = version
@@ -126,7 +127,7 @@ class Delivery(Hooks):
 
     async def close(self) -> None:
         await asyncio.gather(*(each.close(_LAST_WRITE_S) for each in self._replicas.values()))
-        self.store.close()
+        self._store.close()
 
 
 def in_service(route: Route) -> Iterator[Bundle]:

@@ -58,7 +58,7 @@ def _of_ledger(name: str, version: Steered) -> Gauges:
     ledger, segments = version.replica.account.ledger, version.plan.segments
     gauges: Gauges = {
         ("pn_delivery_age_seconds", (name,)): version.replica.age_s,
-        ("pn_delivery_members", (name,)): max(len(book.rows) for book in ledger.books.values()),
+        ("pn_delivery_members", (name,)): ledger.members,
     }
     for segment, exposure in zip((*segments, ""), ledger.exposure.tolist(), strict=True):
         gauges["pn_delivery_exposure", (name, segment)] = exposure

@@ -18,6 +18,8 @@ from pn_core.delivery.pages import Page, merged
 from pn_core.delivery.steering import Steering
 from pn_core.delivery.store import DeliveryStore, Write
 from pn_core.delivery.tally import Tally
+from pn_server.engine.side_process import SideProcess
+from pn_server.engine.store_process import COMPACTIONS
 from pn_server.engine.threads import Threads
 
 _log = logging.getLogger(__name__)
@@ -27,18 +29,27 @@ _STEP_PAUSE_S = 0.001
 _SWEEP_PAUSE_S = 0.02
 _COMPACT_EVERY = 256
 """Entries. The worker that writes the last of so many does it for all."""
+_MANY_MEMBERS = 5000
+"""Compacting a larger ledger takes long enough to be worth starting the store process."""
 _LOOSE_PAGES = 500
 """Unsent pages are merged when there are so many more than twice what the last merge left."""
 
 
 class Replica:
-    def __init__(self, mechanism: str, layout: LedgerShape, store: DeliveryStore, threads: Threads):
+    def __init__(
+        self,
+        mechanism: str,
+        layout: LedgerShape,
+        store: DeliveryStore,
+        threads: Threads,
+        stores: SideProcess,
+    ) -> None:
         self.mechanism, self.account = mechanism, Account(layout)
         self.ready = asyncio.Event()
         """Set once it steers by all that the store holds, or has found the store down."""
         self._newest = self.account.ledger
         """It differs from the account's while it is being read from the store."""
-        self._store, self._threads = store, threads
+        self._store, self._threads, self._stores = store, threads, stores
         self._source, self._sequence = secrets.randbits(63), 0
         self._revision: int | None = None
         self._served_by: Steering | None = None
@@ -143,7 +154,13 @@ class Replica:
         if self._compaction_due and not self._failing:
             self._compaction_due = False
             with suppress(PreferenceNetError):  # The next exchange reports the trouble.
-                await self._threads.run(self._store.compact, self.mechanism, time.time())
+                await self._compact()
+
+    async def _compact(self) -> None:
+        if self.account.ledger.members > _MANY_MEMBERS:
+            await self._stores.run(COMPACTIONS, "compact", self.mechanism)
+        else:
+            await self._threads.run(self._store.compact, self.mechanism, time.time())
 
     async def _sweep(self, pause_s: float) -> None:
         for _ in self.account.sweep():

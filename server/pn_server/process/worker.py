@@ -24,7 +24,6 @@ from pn_server.api.delivery_service import DeliveryService
 from pn_server.api.label_service import LabelService
 from pn_server.api.rpc import Router
 from pn_server.api.security import Security
-from pn_server.api.store_process import STORE_DUTIES
 from pn_server.api.transport import Transport
 from pn_server.engine.delivery import Delivery
 from pn_server.engine.delivery_metrics import DeliveryMetrics
@@ -36,6 +35,7 @@ from pn_server.engine.reader import Reader
 from pn_server.engine.recorder import Recorder
 from pn_server.engine.registry import Registry
 from pn_server.engine.side_process import SideProcess
+from pn_server.engine.store_process import STORE_DUTIES
 from pn_server.engine.tally import Tally
 from pn_server.process.address import Address, cannot_listen
 from pn_server.process.grpc_options import grpc_options
@@ -102,7 +102,7 @@ class _Worker:
         if settings.auction_log:
             writer = LogWriter(settings.auction_log, self._retention.file_bytes)
             self._log = LogQueue(writer, self._tally)
-        self._delivery = Delivery(settings.delivery)
+        self._delivery = Delivery(settings.delivery, self._stores)
         self._goals = DeliveryMetrics(self._delivery)
         recorder = Recorder(self._tally, self._log, self._delivery)
         memory, queues = Memory(), Queues(settings.max_wait_ms * 1000, settings.max_queue)
