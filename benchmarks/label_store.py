@@ -11,12 +11,13 @@ import random
 import statistics
 import subprocess
 import tempfile
-import time
 import uuid
+from functools import partial
 from pathlib import Path
 
 import click
 
+from benchmarks.features.timing import timed
 from pn_client import Client, label_for
 from pn_core.bundles.models import Models
 from pn_core.labels.training import stored_labels
@@ -46,9 +47,7 @@ def write_file(path, questions, count, first_labeller, *, with_question_ids):
 
 
 def seconds(work, *arguments, **options):
-    started_s = time.perf_counter()
-    work(*arguments, **options)
-    return time.perf_counter() - started_s
+    return timed(partial(work, *arguments, **options)).clock_s
 
 
 def report_calls(what, times_s):
@@ -76,7 +75,7 @@ def main(bidders, slots, stored, labels_url):
 
             def command(*arguments):
                 arguments = [PN_CLIENT, *arguments, "--server", server.address]
-                return seconds(subprocess.run, arguments, check=True)
+                return timed(partial(subprocess.run, arguments, check=True))
 
             first_s = seconds(client.next_questions, name, "first", count=30)
             print(f"NextQuestions, first call on a new bundle: {1000 * first_s:.0f} ms")
@@ -87,7 +86,7 @@ def main(bidders, slots, stored, labels_url):
                     write_file(
                         path, questions, count, first_labeller, with_question_ids=first_labeller > 0
                     )
-                    print(f"Import of {count:,}: {command('import', name, path):.1f} s")
+                    print(f"Import of {count:,}: {command('import', name, path)}")
 
             times_s = {
                 "NextQuestions, 30 for a new person": [],
@@ -102,10 +101,10 @@ def main(bidders, slots, stored, labels_url):
                 submit.append(seconds(client.submit_labels, name, [label]))
             for what, times in times_s.items():
                 report_calls(f"{what}, with {stored:,} stored", times)
-            print(f"Export: {command('export', name, '--output', path):.1f} s")
-            print(f"Delete one labeller: {command('delete', name, '--labeller', 'p1'):.1f} s")
-        reading_s = seconds(stored_labels, labels_url, name, bundle.auction)
-        print(f"Reading them for training: {reading_s:.1f} s")
+            print(f"Export: {command('export', name, '--output', path)}")
+            print(f"Delete one labeller: {command('delete', name, '--labeller', 'p1')}")
+        reading = timed(partial(stored_labels, labels_url, name, bundle.auction))
+        print(f"Reading them for training: {reading}")
 
 
 if __name__ == "__main__":

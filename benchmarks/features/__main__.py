@@ -10,22 +10,13 @@ from pathlib import Path
 import click
 
 from benchmarks.features.cases import GROUPS
-from benchmarks.features.timing import Timing
 from benchmarks.training import runs
-
-
-def _duration(seconds: float) -> str:
-    return f"{seconds:.1f} s" if seconds >= 0.95 else f"{1000 * seconds:.1f} ms"
-
-
-def _cell(timing: Timing) -> str:
-    return f"{_duration(timing.clock_s)} ({_duration(timing.cpu_s)})"
 
 
 @click.command(help=__doc__)
 @runs.only_option
 def main(only: str) -> None:
-    click.echo("| Feature | Usual size | Time (CPU) | At ten times | CPU grows by |")
+    click.echo("| Feature | Usual size | Time | At ten times | CPU grows by |")
     click.echo("| --- | --- | --- | --- | --- |")
     for group in GROUPS:
         if only in group.__name__:
@@ -33,7 +24,7 @@ def main(only: str) -> None:
                 both = [*group(Path(one), 1)], [*group(Path(ten), 10)]
             for (feature, size, usual), (_, _, large) in zip(*both, strict=True):
                 growth = f"{large.cpu_s / usual.cpu_s:.1f}"
-                click.echo(f"| {feature} | {size} | {_cell(usual)} | {_cell(large)} | {growth} |")
+                click.echo(f"| {feature} | {size} | {usual} | {large} | {growth} |")
 
 
 if __name__ == "__main__":

@@ -58,10 +58,8 @@ def _publish_steered(home: Path, **settings: str) -> None:
 
 
 def training(home: Path, scale: int) -> Timings:
-    size, trainer = (
-        _write_log(home / "bids.csv", 10_000 * scale),
-        partial(command, home, PN_TRAINER),
-    )
+    size = _write_log(home / "bids.csv", 10_000 * scale)
+    trainer = partial(command, home, PN_TRAINER)
     (home / "jobs.toml").write_text(spec_text() + _goal("parity"))
     yield "`pn-trainer inspect`", size, trainer("inspect", "bids.csv")
     yield "`pn-trainer train`, with a goal", size, trainer("train", "jobs.toml")

@@ -14,6 +14,15 @@ class Timing(NamedTuple):
     clock_s: float
     cpu_s: float
 
+    def __str__(self) -> str:
+        return f"{_duration(self.clock_s)} ({_duration(self.cpu_s)} of CPU)"
+
+
+def _duration(seconds: float) -> str:
+    if seconds >= 0.1:
+        return f"{seconds:.{2 if seconds < 1 else 1}f} s"
+    return f"{1000 * seconds:.1f} ms"
+
 
 def _cpu_s() -> float:
     """Of this process and all that it has started, whether they still run or not."""
