@@ -13,11 +13,11 @@ import polars as pl
 
 from pn_common.errors import InvalidInputError
 from pn_common.money import MAX_MICROS
-from pn_common.names import NO_NAME, ROUNDED_ID, ROUNDED_ID_CAUSE, WHOLE_ID
+from pn_common.names import ROUNDED_ID, ROUNDED_ID_CAUSE, WHOLE_ID
 from pn_common.numerals import TWO_READINGS, Numerals
 from pn_common.tables import SAMPLE_ROWS
 from pn_common.text import quote
-from pn_trainer.traffic.log_sources import Batch
+from pn_trainer.traffic.log_sources import Batch, as_text
 from pn_trainer.traffic.log_times import LogTimes
 
 _LONG_NUMBER = re.compile(r"[1-9][0-9]{15,30}")
@@ -123,15 +123,3 @@ class Cells:
                 text = as_text(batch.rows.select(str(place)).collect().to_series())
                 marked = text.filter(text.str.contains("[.,]"))
                 yield from marked.unique(maintain_order=True).head(SAMPLE_ROWS)
-
-
-def as_text(cells: pl.Series) -> pl.Series:
-    """Stripped, and null where missing."""
-    if cells.dtype.is_integer():
-        return cells.cast(pl.String)
-    if cells.dtype == pl.Binary:
-        return cells.bin.encode("hex")
-    if cells.dtype.is_float():
-        return cells.fill_nan(None).cast(pl.String).str.replace(WHOLE_ID, "$1")
-    cells = cells.cast(pl.String).str.strip_chars()
-    return cells.set(cells.is_in(NO_NAME).fill_null(False), None)

@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from pn_common.errors import InvalidInputError
-from pn_common.text import is_json_list
+from pn_common.text import json_records
 
 _MAX_KEYS = 1000
 
@@ -21,14 +21,11 @@ def json_rows(file: Path, block: str, first_line: int) -> pl.DataFrame:
         if len(keys) <= _MAX_KEYS and not any(kind.is_nested() for kind in keys.dtypes()):
             return pl.read_ndjson(content, schema=dict.fromkeys(keys, pl.String))
     # Polars refuses NaN and keys whose type varies, and does not say on which line it failed.
-    rows: list[dict[str, str]] = []
-    texts = [block] if is_json_list(block) else block.split("\n")
-    for line, text in enumerate(texts, first_line):
-        try:
-            given = json.loads(text.strip() or "[]", parse_int=str, parse_float=str)
-            rows += [dict(_cells(row)) for row in (given if isinstance(given, list) else [given])]
-        except (ValueError, RecursionError) as error:
-            raise InvalidInputError(f"{file}, line {line}: it is not valid JSON: {error}") from None
+    try:
+        rows = [dict(_cells(row)) for row in json_records(block, parse_int=str, parse_float=str)]
+    except json.JSONDecodeError as error:
+        line = first_line + error.lineno - 1
+        raise InvalidInputError(f"{file}, line {line}: it is not valid JSON: {error.msg}") from None
     names = dict.fromkeys((name for row in rows for name in row), pl.String)
     if not 0 < len(names) <= _MAX_KEYS:
         raise InvalidInputError(f"{file} must have from 1 to {_MAX_KEYS:,} different keys")

@@ -17,7 +17,7 @@ import zstandard
 from pn_common.bid_columns import BidColumns
 from pn_common.columns import MissingColumnError, no_header
 from pn_common.errors import InvalidInputError, NotFoundError
-from pn_common.names import NO_NAME
+from pn_common.names import NO_NAME, WHOLE_ID
 from pn_common.tables import SAMPLE_ROWS, Row, Table
 from pn_common.text import (
     ARCHIVE_ERRORS,
@@ -69,6 +69,18 @@ class Batch:
         return f"{self.source}, {self.numbered_by}"
 
 
+def as_text(cells: pl.Series) -> pl.Series:
+    """Stripped, and null where missing."""
+    if cells.dtype.is_integer():
+        return cells.cast(pl.String)
+    if cells.dtype == pl.Binary:
+        return cells.bin.encode("hex")
+    if cells.dtype.is_float():
+        return cells.fill_nan(None).cast(pl.String).str.replace(WHOLE_ID, "$1")
+    cells = cells.cast(pl.String).str.strip_chars()
+    return cells.set(cells.is_in(NO_NAME).fill_null(False), None)
+
+
 def log_files(path: Path) -> list[Path]:
     """The files that a path names: itself, the tables in and below a folder, or a glob's."""
     if path.is_file():
@@ -114,12 +126,8 @@ def read_batches(files: list[Path], wanted: Wanted, notes: list[str]) -> Iterato
 
 def _free_values(batch: Batch) -> dict[int, set[str]]:
     free = batch.rows.select(map(str, batch.columns.free()))
-    first = (
-        free.select(pl.col(pl.String, pl.Categorical).cast(pl.String)).head(SAMPLE_ROWS).collect()
-    )
-    return {
-        int(cells.name): {*cells.drop_nulls().str.strip_chars()} - {*NO_NAME} for cells in first
-    }
+    first = free.select(pl.col(pl.String, pl.Categorical)).head(SAMPLE_ROWS).collect()
+    return {int(cells.name): set(as_text(cells).drop_nulls().unique()) for cells in first}
 
 
 def _batches(file: Path, wanted: Wanted, notes: list[str]) -> Iterator[Batch]:
@@ -139,16 +147,14 @@ def _batches(file: Path, wanted: Wanted, notes: list[str]) -> Iterator[Batch]:
     return _delimited(file, first, blocks, wanted)
 
 
-def _by_place(
-    file: Path, rows: pl.LazyFrame, wanted: Wanted, first: int, numbered_by: str = "line"
-) -> Batch:
+def _by_place(file: Path, rows: pl.LazyFrame, wanted: Wanted, first: int) -> Batch:
     header = rows.collect_schema().names()
     try:
         columns = wanted.understand(header)
     except InvalidInputError as error:
         raise no_header(file, header, error) from None
     rows = rows.select(pl.nth(place).alias(str(place)) for place in range(len(header)))
-    return Batch(str(file), columns, rows.with_row_index("line", first), ",", numbered_by)
+    return Batch(str(file), columns, rows.with_row_index("line", first), numbered_by="row")
 
 
 def _parquet(file: Path, wanted: Wanted) -> Iterator[Batch]:
@@ -157,7 +163,7 @@ def _parquet(file: Path, wanted: Wanted) -> Iterator[Batch]:
     while pl.Struct in rows.collect_schema().dtypes():
         rows = rows.unnest(pl.selectors.struct(), separator=".")
     for start in range(0, rows.select(pl.len()).collect().item(), _BATCH_ROWS):
-        yield _by_place(file, rows.slice(start, _BATCH_ROWS), wanted, start + 1, "row")
+        yield _by_place(file, rows.slice(start, _BATCH_ROWS), wanted, start + 1)
 
 
 def _workbook(file: Path, wanted: Wanted, notes: list[str]) -> Iterator[Batch]:
@@ -200,9 +206,8 @@ def _json(file: Path, blocks: Iterable[str], wanted: Wanted) -> Iterator[Batch]:
         rows = json_rows(file, block, line)
         # A key that this block happens to lack is an empty column, not a missing one.
         keys.update(rows.schema)
-        yield _by_place(
-            file, rows.lazy().match_to_schema(keys, missing_columns="insert"), wanted, line, "row"
-        )
+        whole = rows.lazy().match_to_schema(keys, missing_columns="insert")
+        yield _by_place(file, whole, wanted, line)
         line += rows.height
 
 

@@ -17,7 +17,7 @@ from pn_core.auction_log.files import read_entries
 from pn_core.records import MAX_ATTRIBUTES
 from pn_trainer.traffic.log_columns import LogColumns, Wanted
 from pn_trainer.traffic.log_served import served_files
-from pn_trainer.traffic.log_sources import Batch, library_errors, log_files, read_batches
+from pn_trainer.traffic.log_sources import Batch, as_text, library_errors, log_files, read_batches
 
 _SAMPLE = 100_000
 """Rows, or a server's auctions."""
@@ -66,11 +66,10 @@ def survey_log(path: Path, columns: LogColumns, mechanism: str = "") -> Survey:
 def _currency(batch: Batch, sample: pl.DataFrame) -> str:
     """The first that is stated. Reading the log then refuses any other."""
     bid = batch.columns["bid"]
-    cells = sample[str(bid)].cast(pl.String).str.extract(f"({CURRENCY_MARK})")
-    columns = [sample[str(place)].cast(pl.String) for place in batch.columns.places["currency"]]
+    cells = as_text(sample[str(bid)]).str.extract(f"({CURRENCY_MARK})")
+    columns = [as_text(sample[str(place)]) for place in batch.columns.of("currency")]
     marks = [batch.columns.money[bid].currency]
-    for column in [*columns, cells]:
-        marks += column.drop_nulls().str.strip_chars().unique(maintain_order=True).to_list()
+    marks += pl.concat([*columns, cells]).drop_nulls().unique(maintain_order=True).to_list()
     stated = [currencies_of(mark) for mark in marks if not is_missing(mark)]
     return next((codes[0] for codes in stated if len(codes) == 1), "")
 
@@ -79,11 +78,11 @@ def _slots(batches: Iterator[Batch]) -> list[str]:
     rows: Counter[str] = Counter()
     spelled: dict[str, str] = {}
     for batch in batches:
-        slot = pl.col(str(batch.columns["slot"])).cast(pl.String).str.strip_chars()
-        counts = batch.rows.group_by(slot, maintain_order=True).len().collect()
-        for name, count in counts.drop_nulls().iter_rows():
-            if not is_missing(name):
-                rows[spelled.setdefault(name.casefold(), name)] += count
+        names = as_text(batch.rows.select(str(batch.columns["slot"])).collect()[:, 0]).drop_nulls()
+        for name, count in zip(
+            names.unique(maintain_order=True), names.unique_counts(), strict=True
+        ):
+            rows[spelled.setdefault(name.casefold(), name)] += count
     return [name for name, _ in rows.most_common()]
 
 

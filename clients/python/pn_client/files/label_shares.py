@@ -47,10 +47,7 @@ class ShareReader:
         for side, layout, found in self._sides(row):
             if side == "b" and not comparison:
                 if found:
-                    cause = (
-                        "the answer is fair or unfair, but the row has b_ shares to compare with"
-                    )
-                    raise row.error(cause)
+                    raise row.error("the answer is fair or unfair, but the row has b_ shares too")
                 break
             if not found:
                 raise row.error(f"the answer needs {side}_ shares, and the row has none")
