@@ -124,7 +124,7 @@ def main(seconds: float, latency_seconds: int, mlserver: Path | None) -> None:
         if mlserver:
             job = peer_job(plain, Workload(plain, requests_of(CANDIDATES)))
             limit_us = mlserver_us(mlserver, job, 3 * seconds) / 2
-        for title, case in cases.items():
+        for title in cases:
             cpu_us = median(each[title][0] for each in rounds)
             added = median(each[title][0] / each["no goals"][0] for each in rounds) - 1
             report(title, f"{cpu_us:.0f} µs, {added:+.0%}", "+25%", added <= 0.25)
