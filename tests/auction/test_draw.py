@@ -23,7 +23,7 @@ def test_the_hashes_of_a_seed_are_fixed():
 
 
 def test_the_draws_of_a_seed_are_fixed():
-    assert draw_additive(repeated(SHARES, 6), range(6)) == [
+    assert draw_additive(repeated(SHARES, 6), range(6)).tolist() == [
         [0, 2, 2],
         [0, 1, 1],
         [0, 1, 3],
@@ -31,7 +31,7 @@ def test_the_draws_of_a_seed_are_fixed():
         [2, 1, 1],
         [0, 1, 3],
     ]
-    assert draw_unit(repeated(SHARES, 6), range(6)) == [
+    assert draw_unit(repeated(SHARES, 6), range(6)).tolist() == [
         [1, 0, 2],
         [0, 1, 2],
         [0, 1, 2],

@@ -47,8 +47,8 @@ def read_request(message: pb.RunAuctionRequest) -> Request:
     check = _CHECKS.get(message.regret_check)
     if check is None:
         raise InvalidInputError(f"regret_check {message.regret_check} is not a RegretCheck value")
-    bids, sent, candidates = [], message.bids, message.candidates
-    if (size := len(sent) + (ranked := len(candidates))) > MAX_BIDDERS:
+    bids, sent = [], message.bids
+    if (size := len(sent) + (ranked := len(message.candidates))) > MAX_BIDDERS:
         raise InvalidInputError(f"{size} bids in one auction; the limit is {MAX_BIDDERS}")
     priced = 0
     for bid in sent[:]:
@@ -98,7 +98,8 @@ def write_result(response: pb.RunAuctionResponse, request: Request, result: Resu
     for bidder in result.bidders:
         entry = add_bidder()
         entry.bidder_id = bidder.bidder_id
-        entry.expected_payment_micros = bidder.expected_payment_micros
+        if bidder.expected_payment_micros:
+            entry.expected_payment_micros = bidder.expected_payment_micros
         shares = entry.allocation
         for slot, share in bidder.allocation.items():
             shares[slot] = share
@@ -125,6 +126,15 @@ def write_result(response: pb.RunAuctionResponse, request: Request, result: Resu
             line.ad_id = award.ad_id
         if award.parts:
             _write_explanation(line, award)
+    if result.rejected_bids or result.warnings:
+        _write_problems(response, result)
+    if result.preference_score is not None:
+        response.preference_score = result.preference_score
+    if (met := result.preference_met) is not None:
+        response.preference_met = met
+
+
+def _write_problems(response: pb.RunAuctionResponse, result: Result) -> None:
     rejected_bids, warnings = result.rejected_bids, result.warnings
     if len(rejected_bids) > MAX_LISTED or len(warnings) > MAX_LISTED:
         rejected_bids, warnings = _shortened(rejected_bids, warnings)
@@ -139,10 +149,6 @@ def write_result(response: pb.RunAuctionResponse, request: Request, result: Resu
         response.warnings.add(
             code=_WARNINGS[warning.code], message=warning.message, bidder_id=warning.bidder_id
         )
-    if result.preference_score is not None:
-        response.preference_score = result.preference_score
-    if (met := result.preference_met) is not None:
-        response.preference_met = met
 
 
 def _shortened(

@@ -71,10 +71,8 @@ class SlotsBundle(Bundle):
         bidders, slots = len(request.bids), len(self.auction.slots)
         design = self.design_for(bidders)
         rows = bidders if design.is_open else self._seats
-        runs = 1
-        if request.regret_check is RegretCheck.FAST and (
-            request.floor_micros or not design.strategyproof
-        ):
+        runs, may_gain = 1, request.floor_micros or not design.strategyproof
+        if may_gain and request.regret_check is RegretCheck.FAST:
             runs += 2 * (min(rows, MOST_SEARCHED) if design.is_open else rows)
         prices = 0
         for bid in request.bids:
@@ -91,7 +89,10 @@ class SlotsBundle(Bundle):
         return request.regret_check is RegretCheck.THOROUGH
 
     def billed_micros(self, result: Result) -> float:
-        return sum([award.price_micros for award in result.awards])
+        total = 0
+        for award in result.awards:
+            total += award.price_micros
+        return total
 
     def share_sold(self, request: Request, result: Result) -> float:
         return len(result.awards) / (1 if request.deliver_slot else len(self.auction.slots))

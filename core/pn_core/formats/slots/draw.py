@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from pn_core.arrays import Floats
+from pn_core.arrays import Floats, Ints
 from pn_core.formats.slots.outcome import SHARE_STEPS
 from pn_core.seeds import draw_bytes
 
@@ -14,22 +14,25 @@ _Edges = dict[int, dict[int, int]]
 """The undecided shares, in steps, from both ends. A seat is its number, and a slot ~its number."""
 
 
-def draw_additive(allocation: Floats, seeds: Sequence[int]) -> list[list[int]]:
+def draw_additive(allocation: Floats, seeds: Sequence[int]) -> Ints:
     """The winning seat of each slot of each auction; the number of seats where it is unsold.
 
     Each slot takes 32 bits of the seed's hash as a point on the seats' shares laid end to end.
     """
     auctions, _, slots = allocation.shape
-    bits = np.frombuffer(b"".join([draw_bytes(seed, 4 * slots) for seed in seeds]), "<u4")
-    points = bits.reshape(auctions, 1, slots) / SHARE_STEPS
-    winners: list[list[int]] = (allocation.cumsum(axis=1) <= points).sum(axis=1).tolist()
+    # Where every share is 0 or 1, any point gives the same winners, and hashing can be saved.
+    open_rows = np.flatnonzero((allocation != np.floor(allocation)).reshape(auctions, -1).any(1))
+    hashes = b"".join([draw_bytes(seeds[row], 4 * slots) for row in open_rows.tolist()])
+    points = np.zeros((auctions, 1, slots))
+    points[open_rows, 0] = np.frombuffer(hashes, "<u4").reshape(-1, slots) / SHARE_STEPS
+    winners: Ints = (allocation.cumsum(axis=1) <= points).sum(axis=1)
     return winners
 
 
-def draw_unit(allocation: Floats, seeds: Sequence[int]) -> list[list[int]]:
+def draw_unit(allocation: Floats, seeds: Sequence[int]) -> Ints:
     """Like `draw_additive`, but no seat wins two slots."""
     steps = (allocation * SHARE_STEPS).astype(np.int64).tolist()
-    return [_round_dependently(shares, seed) for shares, seed in zip(steps, seeds, strict=True)]
+    return np.array([*map(_round_dependently, steps, seeds)])
 
 
 def _round_dependently(shares: list[list[int]], seed: int) -> list[int]:

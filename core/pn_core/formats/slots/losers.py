@@ -32,8 +32,10 @@ def loss_reasons(
 
     An auction in which a missing price leaves a slot unsold also gets a warning.
     """
-    named = np.array([seating.request.deliver_slot for seating in seatings])[:, None]
-    on_offer = ((named == "") | (named == np.array(slots)))[:, None]
+    on_offer = np.ones((len(seatings), 1, len(slots)), bool)
+    if any(named := [seating.request.deliver_slot for seating in seatings]):
+        names = np.array(named)[:, None, None]
+        on_offer = (names == "") | (names == np.array(slots))
     shared, wanted = outcome.allocation > 0, outcome.eligible & on_offer
     sold = shared.any(1, keepdims=True)
     seats = np.arange(shared.shape[1])[:, None]

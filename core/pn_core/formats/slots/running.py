@@ -1,6 +1,7 @@
 """Running seated auctions on a design: infer, draw, price and diagnose."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import cast
 
 import numpy as np
@@ -28,9 +29,9 @@ def run_seated(
 ) -> list[Result | None]:
     """Run auctions that have the same number of rows. None stands for impossible shares."""
     slots, unit = auction.slots, auction.demand == "unit"
-    values = np.array([seating.values for seating in seatings], np.float64)
+    values = _joined([seating.values for seating in seatings])
     values = values.reshape(len(seatings), -1, len(slots))
-    floors = np.array([seating.floors for seating in seatings], np.float64)
+    floors = _joined([seating.floors for seating in seatings]).reshape(-1, len(slots))
     # A rejected price must not reach the mechanism, where it could still move the last bits.
     outcome = infer(design, np.where(values >= floors[:, None], values, NO_BID), floors)
     if not _can_be_billed(outcome, unit):
@@ -48,8 +49,8 @@ def run_seated(
         outcome.allocation.tolist(),
         outcome.payments.round(_DECIMALS).tolist(),
         outcome.fractions.tolist(),
-        drawn,
-        loss_reasons(design, slots, seatings, outcome, np.array(drawn)),
+        drawn.tolist(),
+        loss_reasons(design, slots, seatings, outcome, drawn),
         _findings(design, seatings, values, floors, outcome),
         [None] * len(seatings) if scores is None else scores.tolist(),
         strict=True,
@@ -61,6 +62,10 @@ def run_seated(
             Result(version, auction.currency, bidders, awards, rejected, warnings, score)
         )
     return results
+
+
+def _joined(rows: Iterable[Sequence[float]]) -> Floats:
+    return np.fromiter(chain.from_iterable(rows), np.float64)
 
 
 def _can_be_billed(outcome: Outcome, unit: bool) -> bool:

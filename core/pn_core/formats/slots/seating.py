@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -28,12 +29,17 @@ class Entrant(Struct, gc=False):
     bid: Bid
     place: int
     """In the request."""
+    rank: bytes
+    """Interchangeable bidders take seats in this order."""
     values: list[float]
     """For each slot: its price, even one under the floor, or NO_BID."""
     valid_slots: tuple[str, ...]
     lowest: float
     """Of its valid prices."""
     highest: float
+
+
+_BY_RANK, _BIDDER_ID = attrgetter("rank"), attrgetter("bidder_id")
 
 
 class Seating(Struct, gc=False):
@@ -79,18 +85,22 @@ class Seater:
         entrants = self._entrants(request, floors, rejected)
         rows, dropped = self._seats, []
         if self._named:
-            by_seat = sorted((self._named[entrant.bid.bidder_id], entrant) for entrant in entrants)
+            by_seat = dict(sorted((self._named[each.bid.bidder_id], each) for each in entrants))
+            values, width = self._no_bids * rows, len(floors)
+            for seat, entrant in by_seat.items():
+                values[seat * width : (seat + 1) * width] = entrant.values
         else:
-            seed = request.seed
-            entrants.sort(key=lambda entrant: seat_rank(seed, entrant.bid.bidder_id))
-            if len(entrants) > rows and self._is_open:
-                rows = padded_rows(len(entrants))
-            elif dropped := entrants[rows:]:
-                entrants = entrants[:rows]
-            by_seat = list(enumerate(entrants))
-        values, width = self._no_bids * rows, len(floors)
-        for seat, entrant in by_seat:
-            values[seat * width : (seat + 1) * width] = entrant.values
+            entrants.sort(key=_BY_RANK)
+            if len(entrants) > rows:
+                if self._is_open:
+                    rows = padded_rows(len(entrants))
+                else:
+                    entrants, dropped = entrants[:rows], entrants[rows:]
+            by_seat, values = {}, []
+            for seat, entrant in enumerate(entrants):
+                by_seat[seat] = entrant
+                values += entrant.values
+            values += self._no_bids * (rows - len(entrants))
         warnings = self._warnings(by_seat, floors)
         if dropped:
             for entrant in dropped:
@@ -100,8 +110,9 @@ class Seater:
                 f"lottery; pn-trainer retrain {request.mechanism} gives one that serves them all"
             )
             warnings.append(AuctionWarning(WarningCode.BIDDERS_DROPPED, message))
-        rejected.sort()
-        return Seating(request, dict(by_seat), rows, values, floors, rejected, warnings)
+        if rejected:
+            rejected.sort()
+        return Seating(request, by_seat, rows, values, floors, rejected, warnings)
 
     def _check(self, request: Request) -> None:
         auction, bids = self._auction, request.bids
@@ -111,7 +122,7 @@ class Seater:
                 "candidates, bid_floor_micros or positions"
             )
         check_request(request, auction.currency)
-        if len({bid.bidder_id for bid in bids}) < len(bids):
+        if len({*map(_BIDDER_ID, bids)}) < len(bids):
             twice = Counter(bid.bidder_id for bid in bids).most_common(1)[0][0]
             raise InvalidInputError(
                 f"bidder id {twice[:80]!r} appears twice; send one bid with all of its prices"
@@ -159,10 +170,11 @@ class Seater:
                 rejected += _reject(bid, tuple(prices), RejectionReason.UNKNOWN_BIDDER)
                 continue
             values = [*map(prices.get, slots, self._no_bids)]
+            rank = seat_rank(request.seed, bidder_id)
             ordered = sorted(values)  # Quicker than min and max.
             if ordered[0] >= top_floor and len(prices) == len(slots):  # Nothing to drop.
-                entrants.append(Entrant(bid, place, values, slots, ordered[0], ordered[-1]))
-            elif entrant := self._screen(bid, place, values, floors, rejected):
+                entrants.append(Entrant(bid, place, rank, values, slots, ordered[0], ordered[-1]))
+            elif entrant := self._screen(bid, place, rank, values, floors, rejected):
                 entrants.append(entrant)
         return entrants
 
@@ -170,6 +182,7 @@ class Seater:
         self,
         bid: Bid,
         place: int,
+        rank: bytes,
         values: list[float],
         floors: list[int],
         rejected: list[RejectedBid],
@@ -192,14 +205,14 @@ class Seater:
             rejected.append(RejectedBid(bid.bidder_id, slot, reason))
         if not valid:
             return None
-        return Entrant(bid, place, values, tuple(valid), min(valid.values()), max(valid.values()))
+        return Entrant(
+            bid, place, rank, values, tuple(valid), min(valid.values()), max(valid.values())
+        )
 
-    def _warnings(
-        self, by_seat: list[tuple[int, Entrant]], floors: list[int]
-    ) -> list[AuctionWarning]:
+    def _warnings(self, by_seat: dict[int, Entrant], floors: list[int]) -> list[AuctionWarning]:
         trained = self._conditions
         warnings = []
-        for seat, entrant in by_seat:
+        for seat, entrant in by_seat.items():
             ranged = seat if self._named else 0
             low, high = trained.low_micros[ranged], trained.high_micros[ranged]
             if entrant.lowest < low or entrant.highest > high:
