@@ -201,4 +201,4 @@ class Result(_Record):
         return sum([bidder.expected_payment_micros for bidder in self.bidders])
 
 
-Answer = Result | PreferenceNetError
+ResultOrError = Result | PreferenceNetError

@@ -12,7 +12,7 @@ import pytest
 from pn_core.auction_log.files import log_files, read_entries
 from pn_core.auction_log.replay import Comparison, replay
 from pn_server.engine import log_queue
-from pn_server.engine.tally import Tally
+from pn_server.engine.meter import Meter
 from tests.server.calls import (
     batch,
     promote,
@@ -135,10 +135,10 @@ class StallingDisk:
 @pytest.mark.parametrize("deadline_s", [math.inf, 0])
 def test_a_stalled_disk_fails_no_call_and_its_cost_is_counted(monkeypatch, caplog, deadline_s):
     monkeypatch.setattr(log_queue, "_BACKLOG_BYTES", 2)
-    disk, tally = StallingDisk(), Tally()
+    disk, meter = StallingDisk(), Meter()
 
     async def write_through_a_stall():
-        log = log_queue.LogQueue(disk, tally)
+        log = log_queue.LogQueue(disk, meter)
 
         async def written_when_answered(frame, deadline_s=math.inf):
             answered = asyncio.get_running_loop().create_future()
@@ -154,7 +154,7 @@ def test_a_stalled_disk_fails_no_call_and_its_cost_is_counted(monkeypatch, caplo
 
     asyncio.run(write_through_a_stall())
     assert disk.frames == [b"a", b"b", b"c", b"f"]
-    counts = {name.removeprefix("pn_auction_log_"): n for (name, *_), n in tally.take().items()}
+    counts = {name.removeprefix("pn_auction_log_"): n for (name, *_), n in meter.take().items()}
     assert counts == {"written": 4, "late": 3, "dropped": 2}
     assert "the disk is slow" in caplog.text
     assert "dropping entries" in caplog.text

@@ -1,11 +1,14 @@
 """No request holds up the others, outlasts its deadline or gets an answer without bounds."""
 
+import asyncio
 import time
 from collections import Counter
+from unittest.mock import Mock
 
 import pytest
 
 from pn_server.api.wire import read_request, write_result
+from pn_server.engine import memory
 from pn_server.settings import MAX_ANSWER_BYTES
 from preferencenet.v1 import auction_pb2 as pb
 from tests.server.calls import (
@@ -120,3 +123,15 @@ def test_a_flood_of_the_longest_messages_is_refused_before_it_fills_the_memory(m
             peak_kb = next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
         assert peak_kb < 500 * 1024
         assert server.auctions.RunAuction(large.bids(2000)).auction_id
+
+
+@pytest.mark.parametrize(("ledger_mb", "refusals"), [(0, 8), (400, 0)])
+def test_growth_refuses_arriving_messages_unless_it_is_a_ledger(monkeypatch, ledger_mb, refusals):
+    process, ledger = Mock(), Mock(return_value=0)
+    process.memory_info().rss = 0
+    monkeypatch.setattr(memory.psutil, "Process", lambda: process)
+    calls = [Mock(has_written=False) for _ in range(10)]
+    guard = memory.ArrivalGuard(Mock(reading=calls), ledger)
+    process.memory_info().rss, ledger.return_value = 400 * 2**20, ledger_mb * 2**20
+    asyncio.run(guard.watch())
+    assert sum(call.refuse.called for call in calls) == refusals

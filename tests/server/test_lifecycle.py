@@ -17,7 +17,7 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from pn_core.auction_log.files import read_entries
-from pn_server.engine.tally import Tally
+from pn_server.engine.meter import Meter
 from pn_server.process import metrics
 from pn_server.process.address import Address
 from pn_server.process.reporter import Reporter
@@ -166,12 +166,12 @@ def test_workers_share_calls_are_replaced_and_die_with_the_server(models, labels
 
 
 def test_a_supervisor_that_takes_no_reports_holds_up_nothing_and_misses_no_count():
-    tally, reading, reports = Tally(), threading.Event(), []
+    meter, reading, reports = Meter(), threading.Event(), []
 
     async def count():
-        reporter = Reporter(tally, lambda report: reading.wait() and reports.append(report), None)
+        reporter = Reporter(meter, lambda report: reading.wait() and reports.append(report), None)
         for _ in range(1000):
-            tally.add("pn_expired_auctions", ())
+            meter.add("pn_expired_auctions", ())
             reporter.report({}, serving=True)
         reading.set()
         reporter.report_last(30)
@@ -189,10 +189,10 @@ def test_the_liveness_probe_fails_once_the_workers_fall_silent(monkeypatch):
             connection.request("GET", "/live")
             return connection.getresponse().status
 
-    totals.add(0, metrics.Report(Tally().take(), serving=False))
+    totals.add(0, metrics.Report(Meter().take(), serving=False))
     assert probe() == 200
     monkeypatch.setattr(metrics, "SILENCE_S", 0)
-    totals.add(0, metrics.Report(Tally().take(), serving=True))
+    totals.add(0, metrics.Report(Meter().take(), serving=True))
     assert probe() == 503
 
 

@@ -15,7 +15,7 @@ from pn_core.bundles.manifest import Manifest
 from pn_core.bundles.versions import MANIFEST, sha256, version_name
 from pn_core.delivery.plan import DeliveryPlan
 from pn_core.labels.grid import Grid
-from pn_core.records import MAX_BIDDERS, MAX_ID_LENGTH, Answer, Request, Result
+from pn_core.records import MAX_BIDDERS, MAX_ID_LENGTH, Request, Result, ResultOrError
 from pn_core.seeds import SEEDS
 
 SCORER = "scorer.onnx"
@@ -84,7 +84,7 @@ class Bundle(ABC):
         return None
 
     @abstractmethod
-    def run(self, requests: Sequence[Request]) -> list[Answer]:
+    def run(self, requests: Sequence[Request]) -> list[ResultOrError]:
         """Run auctions together. Each gets the result, or the error, that it would get alone."""
 
     @abstractmethod

@@ -19,7 +19,7 @@ from pn_server.api.framing import parse
 from pn_server.api.security import RIGHTS_BY_METHOD, Tokens
 from pn_server.api.transport import Call
 from pn_server.engine.memory import SMALL_BYTES, Memory
-from pn_server.engine.tally import Tally
+from pn_server.engine.meter import Meter
 from pn_server.errors import (
     ERROR_CODES,
     ForbiddenError,
@@ -46,13 +46,13 @@ def unparsed(behaviour: _Behaviour) -> _Behaviour:
 
 
 class Router:
-    def __init__(self, tokens: Tokens | None, tally: Tally, memory: Memory) -> None:
+    def __init__(self, tokens: Tokens | None, meter: Meter, memory: Memory) -> None:
         self.tokens = tokens
         """May be replaced while the server runs."""
         self.memory = memory
         self.arrivals = Arrivals(memory)
         self.parsing = asyncio.Lock()
-        self._tally = tally
+        self._meter = meter
         self._methods: dict[bytes, Method] = {}
         self._public: list[Method] = []
 
@@ -63,16 +63,16 @@ class Router:
         for descriptor in service.methods:
             name = descriptor.name
             if servicer := next((each for each in servicers if hasattr(each, name)), None):
-                method = self._add(descriptor, servicer, self._tally)
+                method = self._add(descriptor, servicer, self._meter)
                 method.authorize = self._token_check(name) if self.tokens else None
                 method.check = checks.get(name)
                 for code in ERROR_CODES:  # A counter that starts at 0 shows its first rise.
-                    self._tally.add("pn_call_errors", (name, code), 0)
-                self._tally.add("pn_call_seconds", (name,), 0)
+                    self._meter.add("pn_call_errors", (name, code), 0)
+                self._meter.add("pn_call_seconds", (name,), 0)
 
     def add_public(self, service: ServiceDescriptor, servicer: object) -> None:
         """A standard service, which needs no token and is left out of the metrics."""
-        self._public += [self._add(each, servicer, Tally()) for each in service.methods]
+        self._public += [self._add(each, servicer, Meter()) for each in service.methods]
 
     def end_public_streams(self) -> None:
         """A health watch never ends by itself, and would hold up a stopping server."""
@@ -86,9 +86,9 @@ class Router:
         else:
             call.finish(StatusCode.UNIMPLEMENTED, "no such method; server reflection lists them")
 
-    def _add(self, descriptor: MethodDescriptor, servicer: object, tally: Tally) -> "Method":
+    def _add(self, descriptor: MethodDescriptor, servicer: object, meter: Meter) -> "Method":
         path = f"/{descriptor.containing_service.full_name}/{descriptor.name}".encode()
-        self._methods[path] = Method(descriptor, getattr(servicer, descriptor.name), self, tally)
+        self._methods[path] = Method(descriptor, getattr(servicer, descriptor.name), self, meter)
         return self._methods[path]
 
     def _token_check(self, method: str) -> Check:
@@ -113,7 +113,7 @@ class Method:
         descriptor: MethodDescriptor,
         behaviour: Callable[..., Any],
         router: Router,
-        tally: Tally,
+        meter: Meter,
     ) -> None:
         self.authorize: Check | None = None
         self.check: Check | None = None
@@ -125,7 +125,7 @@ class Method:
         self._yields = inspect.isasyncgenfunction(behaviour)
         self._is_plain = not self._yields and not inspect.iscoroutinefunction(behaviour)
         self._behaviour = partial(behaviour, method=self) if self._is_unparsed else behaviour
-        self._router, self._memory, self._tally = router, router.memory, tally
+        self._router, self._memory, self._meter = router, router.memory, meter
         self._arrivals = router.arrivals
 
     def accept(self, call: Call) -> None:
@@ -154,7 +154,7 @@ class Method:
             self._count_bytes(len(answer))
             sent = partial(self._count_bytes, -len(answer))
         call.finish(StatusCode.OK, "", answer, sent)
-        self._tally.count_call(self.name, monotonic() - call.started_s)
+        self._meter.count_call(self.name, monotonic() - call.started_s)
 
     def fail(self, call: Call, error: Exception) -> None:
         code, message = status_of(for_caller(error))
@@ -162,7 +162,7 @@ class Method:
         call.finish(code, message)
 
     def count_error(self, code: str) -> None:
-        self._tally.add("pn_call_errors", (self.name, code))
+        self._meter.add("pn_call_errors", (self.name, code))
 
     def _received(self, call: Call, message: bytes | None) -> None:
         try:

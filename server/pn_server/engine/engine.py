@@ -10,7 +10,7 @@ from typing import Any
 
 from pn_common.errors import InvalidInputError, PreferenceNetError
 from pn_core.bundles.bundle import Bundle
-from pn_core.records import Answer, Result
+from pn_core.records import Result, ResultOrError
 from pn_server.api.transport import Transport
 from pn_server.api.wire import write_result
 from pn_server.engine.helper import Helper
@@ -19,7 +19,7 @@ from pn_server.engine.memory import SMALL_BYTES, Memory
 from pn_server.engine.pacer import Pacer
 from pn_server.engine.queues import SLICE_US, Queue, Queues
 from pn_server.engine.reader import LOOP_US, Reader, Unloaded
-from pn_server.engine.record import Record
+from pn_server.engine.record import PendingRecord
 from pn_server.engine.recorder import Recorder
 from pn_server.engine.shadows import Shadows
 from pn_server.errors import ExpiredError, OverloadedError, for_caller
@@ -67,7 +67,7 @@ class Engine:
     def cancel(self, job: Job) -> None:
         """Stop working for a caller that has gone. Nothing of the job is recorded."""
         if not job.is_over:
-            self._recorder.tally.add("pn_expired_auctions", (), len(job.messages))
+            self._recorder.meter.add("pn_expired_auctions", (), len(job.messages))
             self._refuse(job, ExpiredError())
 
     def _compute(self) -> bool:
@@ -100,7 +100,7 @@ class Engine:
             (bundle, group, self._recorder.run(bundle, [auction.request for auction in group]))
             for bundle, group in groups.items()
         ]
-        now_s, shared = monotonic(), Record()
+        now_s, shared = monotonic(), PendingRecord()
         for job in jobs:
             if job.deadline_s <= now_s:
                 self.cancel(job)
@@ -154,16 +154,20 @@ class Engine:
             job.position += 1
             job.unread_bytes -= size
         if job.position < len(messages):
-            job.record = job.record or Record()
+            job.record = job.record or PendingRecord()
             job.scale = next_scale or (spent_us / by_size_us if by_size_us else job.scale)
             job.is_admitted = start > 0 or job.task is not None
         return spent_us
 
     def _sort_out(
-        self, bundle: Bundle, group: list[Auction], answers: Sequence[Answer], shared: Record
+        self,
+        bundle: Bundle,
+        group: list[Auction],
+        answers: Sequence[ResultOrError],
+        shared: PendingRecord,
     ) -> None:
         """Give each error to its job, and each result to the record that it belongs in."""
-        by_record: defaultdict[Record, tuple[list[Auction], list[Result]]]
+        by_record: defaultdict[PendingRecord, tuple[list[Auction], list[Result]]]
         by_record = defaultdict(lambda: ([], []))
         for auction, answer in zip(group, answers, strict=True):
             job = auction.job
@@ -178,7 +182,11 @@ class Engine:
             self._write(record, bundle, auctions, results)
 
     def _write(
-        self, record: Record, bundle: Bundle, auctions: Sequence[Auction], results: Sequence[Result]
+        self,
+        record: PendingRecord,
+        bundle: Bundle,
+        auctions: Sequence[Auction],
+        results: Sequence[Result],
     ) -> None:
         requests, now_s = [auction.request for auction in auctions], monotonic()
         waits_s = [now_s - auction.job.arrived_s for auction in auctions]
@@ -204,7 +212,7 @@ class Engine:
         job.position += 1
         job.unread_bytes -= len(job.messages[position])
         if auction.shadow:
-            self._recorder.tally.add("pn_shadow_dropped", ())
+            self._recorder.meter.add("pn_shadow_dropped", ())
 
     def _wait_for(self, job: Job, step: Coroutine[Any, Any, None]) -> None:
         def go_on(task: asyncio.Task[None]) -> None:
@@ -248,7 +256,7 @@ class Engine:
             except OverloadedError as error:
                 self._refuse(job, error)
 
-    def _commit(self, record: Record, jobs: list[Job]) -> None:
+    def _commit(self, record: PendingRecord, jobs: list[Job]) -> None:
         deadline_s = math.inf
         for job in jobs:
             job.is_over = True

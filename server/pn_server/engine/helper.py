@@ -4,7 +4,7 @@ from pn_common.errors import PreferenceNetError
 from pn_core.records import Request
 from pn_server.engine.jobs import Auction
 from pn_server.engine.reader import LOOP_US
-from pn_server.engine.record import Record
+from pn_server.engine.record import PendingRecord
 from pn_server.engine.recorder import Recorder
 from pn_server.engine.side_process import Duties, SideProcess
 
@@ -24,7 +24,7 @@ class Helper:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder, self._process = recorder, SideProcess(_DUTIES)
 
-    async def run(self, auction: Auction, record: Record) -> bytes:
+    async def run(self, auction: Auction, record: PendingRecord) -> bytes:
         """Give an auction's serialized response, and add it to `record`. Cancelling stops it."""
         bundle, job = auction.bundle, auction.job
         kind = _LARGE
@@ -44,7 +44,7 @@ class Helper:
             except PreferenceNetError as error:
                 self._recorder.count_error(bundle, "served", error)
                 raise
-            own = Record()
+            own = PendingRecord()
             self._recorder.judge(own, bundle, [request], [result])
             reply, written = await step("write", result, job.arrived_s, bool(self._recorder.packer))
         record.extend(own)

@@ -15,7 +15,7 @@ from pn_core.bundles.loading import from_files
 from pn_core.records import Request, Result
 from pn_server.api.framing import parse
 from pn_server.api.wire import read_request, write_result
-from pn_server.engine.record import Record
+from pn_server.engine.record import PendingRecord
 from pn_server.errors import UnavailableError, for_caller
 from preferencenet.v1 import auction_pb2 as pb
 
@@ -67,14 +67,14 @@ class Session:
         self._result = self._bundle.run_one(self._request)
         return replace(self._result, bidders=[], rejected_bids=[], warnings=[])
 
-    def write(self, judged: Result, arrived_s: float, logged: bool) -> tuple[bytes, Record]:
+    def write(self, judged: Result, arrived_s: float, logged: bool) -> tuple[bytes, PendingRecord]:
         bundle, request, result = self._bundle, self._request, self._result
         assert bundle is not None
         assert request is not None
         assert result is not None
         self.forget()
         result.goals_met, result.preference_score = judged.goals_met, judged.preference_score
-        record, response = Record(), pb.RunAuctionResponse()
+        record, response = PendingRecord(), pb.RunAuctionResponse()
         packer = self._packer if logged else None
         record.add(bundle, [request], [result], [monotonic() - arrived_s], packer)
         write_result(response, request, result)

@@ -10,7 +10,7 @@ from msgspec import Struct
 from pn_common.errors import PreferenceNetError
 from pn_core.bundles.bundle import Bundle
 from pn_core.records import Request
-from pn_server.engine.record import Record
+from pn_server.engine.record import PendingRecord
 from pn_server.engine.registry import Route
 
 MESSAGE_US = 20.0
@@ -45,7 +45,7 @@ class Job(ABC):
     """The message at `position`, if it has been read."""
     pinned: tuple[tuple[str, str], Bundle | PreferenceNetError] | None = None
     """The last version that had to be looked up for it, by mechanism and version."""
-    record: Record | None = None
+    record: PendingRecord | None = None
     """The auctions of earlier turns, which count only if the whole job is answered."""
     task: Task[None] | None = None
     """What it waits for, while it is in no queue."""

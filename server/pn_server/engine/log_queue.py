@@ -11,7 +11,7 @@ from queue import Empty, SimpleQueue
 from time import monotonic
 
 from pn_core.auction_log.writing import LogWriter
-from pn_server.engine.tally import Tally
+from pn_server.engine.meter import Meter
 
 _log = logging.getLogger(__name__)
 STALL_S = 0.25
@@ -38,8 +38,8 @@ class _Write:
 class LogQueue:
     """Writes on a thread, because nothing can interrupt a write to a stalled disk."""
 
-    def __init__(self, writer: LogWriter, tally: Tally) -> None:
-        self._writer, self._tally = writer, tally
+    def __init__(self, writer: LogWriter, meter: Meter) -> None:
+        self._writer, self._meter = writer, meter
         self._loop = asyncio.get_running_loop()
         self._writes: deque[_Write] = deque()
         """Those not known to have ended, oldest first."""
@@ -114,7 +114,7 @@ class LogQueue:
         if failure:
             self._drop(write.entries, failure)
         else:
-            self._tally.add("pn_auction_log_written", (), write.entries)
+            self._meter.add("pn_auction_log_written", (), write.entries)
         if not self._writes:
             self._is_stalled = False
             if self._dropped and not failure:
@@ -130,7 +130,7 @@ class LogQueue:
         if not any(each is write for each in reversed(self._writes)):
             return
         self._is_stalled |= waited_s >= STALL_S
-        self._tally.add("pn_auction_log_late", (), write.entries)
+        self._meter.add("pn_auction_log_late", (), write.entries)
         self._complain("the disk is slow, so auctions are answered before they are logged")
         answer, write.answer = write.answer, None
         assert answer is not None
@@ -138,7 +138,7 @@ class LogQueue:
 
     def _drop(self, entries: int, cause: str) -> None:
         self._dropped += entries
-        self._tally.add("pn_auction_log_dropped", (), entries)
+        self._meter.add("pn_auction_log_dropped", (), entries)
         self._complain("the auction log is dropping entries", cause=cause, dropped=self._dropped)
 
     def _complain(self, event: str, **fields: object) -> None:

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from pn_common.errors import PreferenceNetError
 from pn_core.auction_log.files import Packer
 from pn_core.bundles.bundle import Bundle
-from pn_core.records import Answer, Request, Result
+from pn_core.records import Request, Result, ResultOrError
 from pn_server.engine.hooks import Hooks
 from pn_server.engine.log_queue import LogQueue
-from pn_server.engine.record import Record
-from pn_server.engine.tally import Tally
+from pn_server.engine.meter import Meter
+from pn_server.engine.record import PendingRecord
 from pn_server.errors import for_caller, status_of
 
 _log = logging.getLogger(__name__)
@@ -22,12 +22,12 @@ _log = logging.getLogger(__name__)
 class Recorder:
     """A hook that fails is logged, and the auction goes on without it."""
 
-    def __init__(self, tally: Tally, log: LogQueue | None, hooks: Hooks) -> None:
-        self.tally = tally
+    def __init__(self, meter: Meter, log: LogQueue | None, hooks: Hooks) -> None:
+        self.meter = meter
         self.packer = Packer() if log else None
         self._log, self._hooks = log, hooks
 
-    def run(self, bundle: Bundle, requests: Sequence[Request]) -> Sequence[Answer]:
+    def run(self, bundle: Bundle, requests: Sequence[Request]) -> Sequence[ResultOrError]:
         self.steer(bundle, requests)
         try:
             return bundle.run(requests)
@@ -45,7 +45,7 @@ class Recorder:
 
     def judge(
         self,
-        record: Record | None,
+        record: PendingRecord | None,
         bundle: Bundle,
         requests: Sequence[Request],
         results: Sequence[Result],
@@ -59,9 +59,9 @@ class Recorder:
             if delivery and record:
                 record.deliveries.append(delivery)
 
-    def commit(self, record: Record, deadline_s: float, answer: Callable[[], None]) -> None:
+    def commit(self, record: PendingRecord, deadline_s: float, answer: Callable[[], None]) -> None:
         """Count the auctions, and call `answer` once they are in the log."""
-        self.tally.merge(record.tally)
+        self.meter.merge(record.meter)
         for delivery in record.deliveries:
             try:
                 delivery()
@@ -74,7 +74,7 @@ class Recorder:
 
     def count_error(self, bundle: Bundle, role: str, error: PreferenceNetError) -> None:
         labels = bundle.name, bundle.version, role, status_of(error)[0].name
-        self.tally.add("pn_auction_errors", labels)
+        self.meter.add("pn_auction_errors", labels)
 
     def shadow(
         self, bundle: Bundle, served: Sequence[Request], arrivals_s: Sequence[float]
@@ -89,4 +89,4 @@ class Recorder:
                 self.count_error(bundle, "shadow", answer)
         if rows:
             self.judge(None, bundle, [row[0] for row in rows], [row[1] for row in rows])
-            self.tally.count_auctions(bundle, "shadow", rows)
+            self.meter.count_auctions(bundle, "shadow", rows)

@@ -34,7 +34,7 @@ class Shadows:
                 continue
             cost_us = max(auction.shadow.cost_us(auction.request), auction.cost_us)
             if cost_us > LOOP_US or self._waiting_us > _BACKLOG_US:
-                self._recorder.tally.add("pn_shadow_dropped", ())
+                self._recorder.meter.add("pn_shadow_dropped", ())
             else:
                 arrived_s = auction.job.arrived_s
                 self._waiting.append(_Shadow(auction.shadow, auction.request, arrived_s, cost_us))

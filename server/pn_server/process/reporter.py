@@ -8,8 +8,8 @@ from queue import SimpleQueue
 
 from pn_core.bundles.bundle import Bundle
 from pn_core.records import RejectionReason, WarningCode
+from pn_server.engine.meter import Meter
 from pn_server.engine.registry import Route
-from pn_server.engine.tally import Tally
 from pn_server.errors import ERROR_CODES
 from pn_server.process.metric_names import COUNTERS, HISTOGRAMS, SUMMARIES, VERSION, Gauges
 from pn_server.process.metrics import Report
@@ -25,10 +25,10 @@ class Reporter:
     """Sends on a thread: a supervisor that has stopped reading must not hold up auctions."""
 
     def __init__(
-        self, tally: Tally, send: Callable[[Report], object], orphaned: Callable[[], object]
+        self, meter: Meter, send: Callable[[Report], object], orphaned: Callable[[], object]
     ) -> None:
         """`orphaned` is called on the event loop if the supervisor is gone."""
-        self._tally, self._send, self._orphaned = tally, send, orphaned
+        self._meter, self._send, self._orphaned = meter, send, orphaned
         self._loop = asyncio.get_running_loop()
         self._outbox: SimpleQueue[Report] = SimpleQueue()
         self._idle = threading.Event()
@@ -39,7 +39,7 @@ class Reporter:
     def report(
         self, routes: Mapping[str, Route], *, serving: bool, gauges: Gauges | None = None
     ) -> None:
-        """While the last report is unsent, the counts go on adding up in the tally."""
+        """While the last report is unsent, the counts go on adding up in the meter."""
         if not self._idle.is_set():
             return
         shares_sold = {}
@@ -50,7 +50,7 @@ class Reporter:
             if (audit := bundle.manifest.audit) and math.isfinite(audit.share_sold.value):
                 shares_sold[labels] = audit.share_sold.value
         self._idle.clear()
-        self._outbox.put(Report(self._tally.take(), serving, shares_sold, gauges))
+        self._outbox.put(Report(self._meter.take(), serving, shares_sold, gauges))
 
     def report_last(self, wait_s: float) -> None:
         if self._idle.wait(wait_s):
@@ -61,9 +61,9 @@ class Reporter:
         """Prometheus takes a counter's first sample as its start, and would miss a first rise."""
         for name, (_, label_names) in (COUNTERS | SUMMARIES | HISTOGRAMS).items():
             if label_names and label_names == VERSION[: len(label_names)]:
-                self._tally.add(name, labels[: len(label_names)], 0)
+                self._meter.add(name, labels[: len(label_names)], 0)
             for last in _LAST_LABELS.get(name, ()):
-                self._tally.add(name, (*labels, last), 0)
+                self._meter.add(name, (*labels, last), 0)
 
     def _work(self) -> None:
         while True:

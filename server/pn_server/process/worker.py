@@ -30,13 +30,13 @@ from pn_server.engine.delivery_metrics import DeliveryMetrics
 from pn_server.engine.engine import Engine
 from pn_server.engine.log_queue import LogQueue
 from pn_server.engine.memory import WATCH_EVERY_S, ArrivalGuard, Memory
+from pn_server.engine.meter import Meter
 from pn_server.engine.queues import Queues
 from pn_server.engine.reader import Reader
 from pn_server.engine.recorder import Recorder
 from pn_server.engine.registry import Registry
 from pn_server.engine.side_process import SideProcess
 from pn_server.engine.store_process import STORE_DUTIES
-from pn_server.engine.tally import Tally
 from pn_server.process.address import Address, cannot_listen
 from pn_server.process.grpc_options import grpc_options
 from pn_server.process.metrics import REPORT_EVERY_S, Report
@@ -84,9 +84,9 @@ class _Worker:
         self._settings, self._security = settings, security
         self._stopping = asyncio.Event()
         self._pinged = asyncio.Event()
-        self._tally = Tally()
+        self._meter = Meter()
         # Without a supervisor, a worker must not hold the port alone.
-        self._reporter = Reporter(self._tally, report, self._stopping.set)
+        self._reporter = Reporter(self._meter, report, self._stopping.set)
         self._loader = ThreadPoolExecutor(1, "loader")
         self._health = health.aio.HealthServicer()
         self._healthy: dict[str, bool] = {}
@@ -94,19 +94,19 @@ class _Worker:
         loop = asyncio.get_running_loop()
         self._registry = Registry(
             Models(settings.models),
-            lambda name: loop.call_soon_threadsafe(self._tally.add, "pn_load_failures", (name,)),
+            lambda name: loop.call_soon_threadsafe(self._meter.add, "pn_load_failures", (name,)),
         )
         self._stores = SideProcess(STORE_DUTIES, settings)
         self._retention = Retention(settings.auction_log_days, settings.auction_log_mb)
         self._log = None
         if settings.auction_log:
             writer = LogWriter(settings.auction_log, self._retention.file_bytes)
-            self._log = LogQueue(writer, self._tally)
+            self._log = LogQueue(writer, self._meter)
         self._delivery = Delivery(settings.delivery, self._stores)
         self._goals = DeliveryMetrics(self._delivery)
-        recorder = Recorder(self._tally, self._log, self._delivery)
+        recorder = Recorder(self._meter, self._log, self._delivery)
         memory, queues = Memory(), Queues(settings.max_wait_ms * 1000, settings.max_queue)
-        self._router = Router(security.tokens, self._tally, memory)
+        self._router = Router(security.tokens, self._meter, memory)
         self._transport = Transport(grpc_options(settings), self._router.accept)
         self._engine = Engine(Reader(self._registry), recorder, queues, memory, self._transport)
         self._auctions = AuctionService(self._registry, self._engine)
@@ -185,7 +185,7 @@ class _Worker:
 
         if self._settings.auction_log and any(self._retention):
             deleted = await asyncio.to_thread(delete, self._settings.auction_log)
-            self._tally.add("pn_auction_log_deleted_files", (), deleted)
+            self._meter.add("pn_auction_log_deleted_files", (), deleted)
 
     def _add_services(self, router: Router) -> None:
         delivery = DeliveryService(self._registry, self._delivery, self._stores)

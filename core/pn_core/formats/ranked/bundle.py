@@ -14,10 +14,10 @@ from pn_core.delivery.grid import DeliveryGrid
 from pn_core.delivery.plan import DeliveryPlan
 from pn_core.formats.ranked.explanation import explain
 from pn_core.formats.ranked.manifest import RankedManifest
-from pn_core.formats.ranked.running import Batch
+from pn_core.formats.ranked.running import RankedBatch
 from pn_core.formats.ranked.scoring import GraphScoring
 from pn_core.formats.ranked.screening import Screener
-from pn_core.records import Answer, Candidates, Request, Result
+from pn_core.records import Candidates, Request, Result, ResultOrError
 
 _AUCTION_US = 30.0
 _VALUE_US = 0.25
@@ -54,7 +54,7 @@ class RankedBundle(Bundle):
     def label_basis(self) -> Literal["slot", "bidder"]:
         return "bidder" if self.grid.per_bidder else "slot"
 
-    def run(self, requests: Sequence[Request]) -> list[Answer]:
+    def run(self, requests: Sequence[Request]) -> list[ResultOrError]:
         accepted, refusals = [], []
         for place, request in enumerate(requests):
             try:
@@ -62,9 +62,11 @@ class RankedBundle(Bundle):
                 accepted.append(request)
             except InvalidInputError as error:
                 refusals.append((place, error.with_traceback(None)))
-        answers: list[Answer] = []
+        answers: list[ResultOrError] = []
         if accepted:
-            batch = Batch(self.manifest, self.scoring, accepted, self.screener.screen(accepted))
+            batch = RankedBatch(
+                self.manifest, self.scoring, accepted, self.screener.screen(accepted)
+            )
             answers += batch.results(self.version)
         for place, refusal in refusals:
             answers.insert(place, refusal)

@@ -33,7 +33,7 @@ def _tie_key(requests: Sequence[Request], screened: Screened, auction: int, row:
     return seat_rank(requests[auction].seed, screened.ids(auction, row)[0])
 
 
-class Batch:
+class RankedBatch:
     """Auctions that are ranked and priced together."""
 
     def __init__(

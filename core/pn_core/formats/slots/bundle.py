@@ -14,7 +14,7 @@ from pn_core.formats.slots.regret import MOST_SEARCHED
 from pn_core.formats.slots.running import run_seated
 from pn_core.formats.slots.seating import Seater, Seating
 from pn_core.labels.grid import Grid
-from pn_core.records import Answer, Bid, RegretCheck, Request, Result
+from pn_core.records import Bid, RegretCheck, Request, Result, ResultOrError
 
 _AUCTION_US = 20.0
 _PRICE_US = 2.5
@@ -49,9 +49,9 @@ class SlotsBundle(Bundle):
     def design_for(self, bidders: int) -> ServedDesign:
         return self.open if self.open and bidders > self._seats else self.seated
 
-    def run(self, requests: Sequence[Request]) -> list[Answer]:
+    def run(self, requests: Sequence[Request]) -> list[ResultOrError]:
         impossible = BrokenBundleError(f"{self.name} {self.version} gave impossible shares")
-        answers: list[Answer] = [impossible] * len(requests)
+        answers: list[ResultOrError] = [impossible] * len(requests)
         by_rows: defaultdict[int, dict[int, Seating]] = defaultdict(dict)
         for place, request in enumerate(requests):
             try:

@@ -9,7 +9,7 @@ from pn_core.records import Request, Result
 from pn_server.process.metric_names import LATENCY_BOUNDS_S, Counts
 
 
-class Tally:
+class Meter:
     def __init__(self) -> None:
         self._counts: Counts = defaultdict(float)
 
@@ -20,7 +20,7 @@ class Tally:
     def add(self, name: str, labels: tuple[str, ...], amount: float = 1) -> None:
         self._counts[name, labels, "sum"] += amount
 
-    def merge(self, other: "Tally") -> None:
+    def merge(self, other: "Meter") -> None:
         counts = self._counts
         for key, amount in other._counts.items():
             counts[key] += amount
