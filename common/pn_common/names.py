@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from pn_common.errors import InvalidInputError
 from pn_common.text import fold, quote
@@ -27,6 +28,7 @@ def read_name(cell: str) -> str | None:
     return None if cell in NO_NAME else unicodedata.normalize("NFC", cell)
 
 
+@lru_cache(2**14)
 def read_id(cell: str) -> str | None:
     if re.match(ROUNDED_ID, cell):
         raise InvalidInputError(ROUNDED_ID_CAUSE)

@@ -36,8 +36,9 @@ class Row:
     cells: list[str]
 
     def __getitem__(self, column: int | str) -> str:
-        place = self.table.columns.get(column) if isinstance(column, str) else column
-        return "" if place is None else self.cells[place]
+        if isinstance(column, int):
+            return self.cells[column]
+        return self.cells[at[0]] if (at := self.table.columns.places.get(column)) else ""
 
     def read(self, column: int | str, parse: Callable[..., _Value], *more: Any) -> _Value:
         """`parse(cell, *more)`. If it refuses the cell, the message gains the line and column."""

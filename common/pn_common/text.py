@@ -90,7 +90,7 @@ def is_json_list(text: str) -> bool:
 
 def is_json(text: str) -> bool:
     """Also with a comment above it, so that the message is about JSON and not about a header."""
-    return is_json_list(text) or re.search(r'(?m)\A\s*\{|^\{"[^"]', text[:1000]) is not None
+    return is_json_list(text) or re.search(r'(?m)\A\s*\{\s*"|^\{"[^"]', text[:1000]) is not None
 
 
 def json_records(text: str, **decoding: Any) -> Iterator[Any]:

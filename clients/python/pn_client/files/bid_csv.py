@@ -57,10 +57,11 @@ def read_bid_table(
     _settle_by_content(table, mechanism.ranked.segments)
     columns, reader = table.columns, _Reader(table, mechanism)
     auctions: dict[tuple[str, ...], list[Row]] = defaultdict(list)
+    currencies, ids = columns.of("currency"), columns.of("auction")
     for row in table.rows(columns.used):
-        for place in columns.of("currency"):
+        for place in currencies:
             row.read(place, columns.check_currency)
-        if not all(key := tuple(row.read(place, read_id) or "" for place in columns.of("auction"))):
+        if not all(key := tuple(row.read(place, read_id) or "" for place in ids)):
             raise row.error("its auction is empty")
         auctions[key].append(row)
     requests = [reader.request("/".join(key), rows) for key, rows in auctions.items()]
@@ -116,7 +117,7 @@ class _Reader:
     def request(self, request_id: str, rows: list[Row]) -> RunAuctionRequest:
         request = RunAuctionRequest(request_id=request_id)
         _shared(rows, "date")
-        times = [time for row in rows if (time := self._time(row["time"]))]
+        times = [time for cell in {row["time"] for row in rows} if (time := self._time(cell))]
         if times and request_id and max(times) - min(times) > timedelta(seconds=LONGEST_AUCTION_S):
             raise rows[0].error(f"this auction's rows are over an hour apart. {_KEY_HINT}", "time")
         if self._mechanism.format == FORMAT_RANKED:
@@ -190,7 +191,7 @@ class _Reader:
                     bid_micros=bid,
                     quality=quality,
                     floor_micros=floor,
-                    attributes={key: row[key] for key in keys if read_name(row[key])},
+                    attributes={key: cell for key in keys if (cell := row[key]) not in NO_NAME},
                 )
         # The floor that all candidates have is the auction's, so that --floor replaces it.
         common = min((candidate.floor_micros for candidate in request.candidates), default=0)
@@ -213,8 +214,11 @@ class _Reader:
 
 def _shared(rows: list[Row], role: str) -> Row | None:
     """A row that gives a value of which the whole auction has one."""
-    filled = [row for row in rows if read_name(row[role])]
+    if role not in (columns := rows[0].table.columns):
+        return None
+    place = columns[role]
+    filled = [row for row in rows if row.cells[place] not in NO_NAME]
     for row in filled:
-        if row[role] != filled[0][role]:
+        if row.cells[place] != filled[0].cells[place]:
             raise row.error(f"an earlier row of this auction has another {role}. {_KEY_HINT}")
     return filled[0] if filled else None

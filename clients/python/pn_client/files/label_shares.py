@@ -71,10 +71,10 @@ class ShareReader:
 
     def _sides(self, row: Row) -> Iterator[tuple[str, Layout, dict[int, float]]]:
         """The fraction in each place, for `a` and `b`. A bidder with empty cells took no part."""
-        columns = row.read("layout", self._columns)
+        columns, cell_at = row.read("layout", self._columns), row.cells.__getitem__
         for side, grid in (("a", columns.a), ("b", columns.b)):
-            places = [at for bidder in grid if any(row[at] for at in bidder) for at in bidder]
-            shares = self._fractions(row, places)
+            places = [at for bidder in grid if any(map(cell_at, bidder)) for at in bidder]
+            shares = self._fractions(row, places) if places else {}
             if shares and columns.layout.bidder_ids:
                 shares = {at: shares.get(at, NOT_ELIGIBLE) for bidder in grid for at in bidder}
             yield side, columns.layout, shares
@@ -96,7 +96,7 @@ class ShareReader:
         """The number in each place, and those of them that are above 0 and lack a % sign."""
         numbers = {place: row.read(place, self._number) for place in places}
         return numbers, {
-            at: each for at, each in numbers.items() if each > 0 and "%" not in row[at]
+            at: each for at, each in numbers.items() if each > 0 and "%" not in row.cells[at]
         }
 
     def _parse(self, cell: str) -> float:
