@@ -32,7 +32,12 @@ def read_name(cell: str) -> str | None:
 def read_id(cell: str) -> str | None:
     if re.match(ROUNDED_ID, cell):
         raise InvalidInputError(ROUNDED_ID_CAUSE)
-    return read_name(tidy_id(cell).replace("\N{NO-BREAK SPACE}", " "))
+    return read_name(tidy_id(cell))
+
+
+def read_bidder(cell: str) -> str | None:
+    """A name that was copied from a web page may have no-break spaces."""
+    return read_id(cell.replace("\N{NO-BREAK SPACE}", " "))
 
 
 def spelling(bidder: str) -> str:

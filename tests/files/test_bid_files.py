@@ -127,6 +127,12 @@ def test_columns_can_be_mapped(text, columns, options):
     assert (prices(request), request.floor_micros) == (ALPHA, {})
 
 
+def test_a_no_break_space_makes_no_second_bidder_and_an_auctions_id_is_kept():
+    text = "auction,bidder,slot,bid\n1\xa0a,A Co,women,1\n1\xa0a,A\xa0Co,men,2"
+    (request,), _ = table(text)
+    assert (request.request_id, list(prices(request))) == ("1\xa0a", ["A Co"])
+
+
 def test_a_key_may_be_several_columns():
     text = "date,auction,bidder,women,men\nMon,1,a,1,1\nTue,1,b,1,1\n"
     with pytest.raises(InvalidInputError, match=r"line 3.*another date"):

@@ -5,7 +5,7 @@ from collections import Counter
 import polars as pl
 
 from pn_common.errors import InvalidInputError
-from pn_common.names import Names, read_id, read_name
+from pn_common.names import Names, read_bidder, read_name
 from pn_common.text import quote
 from pn_trainer.traffic.log_cells import Cells
 from pn_trainer.traffic.log_columns import Wanted
@@ -86,7 +86,7 @@ class LogRows:
     def _bids(self, cells: Cells) -> dict[str, pl.Series]:
         columns, slots = cells.batch.columns, cells.rows["slot"]
         bids = cells.micros("bid")
-        bidders = cells.read(cells.ids(columns["bidder"]), read_id, pl.Categorical)
+        bidders = cells.read(cells.ids(columns["bidder"]), read_bidder, pl.Categorical)
         for role, lacking in (("bidder", bidders.is_null()), ("slot", slots < 0)):
             if role in columns:
                 cause = f"it is empty; give every bid its {role}"

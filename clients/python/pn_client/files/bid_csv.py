@@ -10,7 +10,7 @@ from pathlib import Path
 from pn_common.bid_columns import BidColumns
 from pn_common.columns import Choices, MissingColumnError
 from pn_common.errors import InvalidInputError
-from pn_common.names import NO_NAME, Names, read_id, read_name, spelled_twice
+from pn_common.names import NO_NAME, Names, read_bidder, read_id, read_name, spelled_twice
 from pn_common.numerals import NOT_FINITE
 from pn_common.tables import Row, Table
 from pn_common.text import explained, fold, quote
@@ -146,7 +146,7 @@ class _Reader:
             for slot, floor in floors.items():
                 if floor is not None and request.floor_micros.setdefault(slot, floor) != floor:
                     raise row.error(f"an earlier row gives {quote(slot)} another floor")
-            bidder = row.read("bidder", read_id) or ""
+            bidder = row.read("bidder", read_bidder) or ""
             if fold(bidder) in ("floor", "floors", "floorprice", "reserveprice"):
                 raise row.error("this row looks like floors; give them in columns like floor_SLOT")
             if (bidder := self._bidders.find(bidder) or bidder) and bidder not in bids:
@@ -177,7 +177,7 @@ class _Reader:
         keys = [key for key in self._mechanism.ranked.attributes if key != "bidder"]
         for row in rows:
             bid, floor = self._bid(row, "bid"), self._micros(row, "floor") or 0
-            if not (bidder := row.read("bidder", read_id)):
+            if not (bidder := row.read("bidder", read_bidder)):
                 if bid is not None:
                     raise row.error("a bid needs a bidder")
                 request.bid_floor_micros = max(request.bid_floor_micros, floor)
