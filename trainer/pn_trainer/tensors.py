@@ -5,6 +5,8 @@ torch and ONNX Runtime are several times as fast when the innermost one is long.
 """
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -13,6 +15,16 @@ from torch import Tensor
 def seed(*purpose: object) -> None:
     """Each part of a run seeds itself, so a resumed run ends as an unbroken one would."""
     torch.manual_seed(int.from_bytes(hashlib.sha256(repr(purpose).encode()).digest()[:7]))
+
+
+@contextmanager
+def denormals_as_zero() -> Iterator[None]:
+    """Have this thread round numbers under 1e-38 to 0. A CPU is many times slower on them."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
 
 
 def auctions_last(table: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ from pn_trainer.preference.stored import check_learnable, digest_of, fingerprint
 from pn_trainer.specs.common import Spec
 from pn_trainer.tensors import seed
 
-ROUNDS = (0.3, 0.14, 0.14, 0.14, 0.14, 0.14)
+ROUNDS = (0.15, 0.17, 0.17, 0.17, 0.17, 0.17)
 """The share of their answers that labellers give before each stage of training."""
 
 Labellers = Callable[[Floats, Bools], LabelSet]

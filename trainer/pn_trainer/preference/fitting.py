@@ -15,12 +15,16 @@ from pn_core.labels.grid import Grid
 from pn_core.labels.label_set import LabelSet
 from pn_trainer.preference.caution import aim_past_disagreement, safe_logit
 from pn_trainer.preference.scorer import MEMBERS, Scorer
+from pn_trainer.tensors import denormals_as_zero
 
 MIN_OF_EACH_VERDICT = 5
 """Fewer "fair" or "unfair" votes than this cannot place a pass mark."""
-_STEPS = 400
-_BATCH = 512
+_STEPS = 800
+"""The answers are fitted in far fewer. The rest drop statistics that only agree by chance."""
+_BATCH = 256
 _DECAY = 6.0
+_NEGLIGIBLE = 1e-8
+"""A weight under this changes no score, and products of several would be slow to compute with."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,7 @@ class _Questions:
         distinct = labels[first]
 
         def features(shares: Floats, eligible: Bools) -> Tensor:
-            parts = (torch.split(torch.tensor(each).float(), 4096) for each in (shares, eligible))
+            parts = (torch.split(torch.tensor(each).float(), _BATCH) for each in (shares, eligible))
             return torch.cat([scorer.features(*part) for part in zip(*parts, strict=True)])
 
         self.is_comparison = torch.tensor(distinct.is_comparison)
@@ -163,6 +167,8 @@ def _surprise(logits: Tensor, flip_rate: Tensor, votes: Tensor) -> Tensor:
     return -(votes[:, :1] * chance.log() + votes[:, 1:] * (1 - chance).log())
 
 
+# Decay takes the weights of unused statistics ever closer to 0.
+@denormals_as_zero()
 def _train(scorer: Scorer, questions: _Questions, votes: Tensor, patience: int = 1) -> Tensor:
     """Fit the members, and give each question's logit by the one that left it out."""
     steps, decay = _STEPS * patience, _DECAY / patience / (len(questions) + 200)
@@ -186,7 +192,10 @@ def _train(scorer: Scorer, questions: _Questions, votes: Tensor, patience: int =
         optimizer.step()
         schedule.step()
     with torch.no_grad():
-        logits = questions.logits(scorer, log_contrast.exp(), slice(None))
+        for weights in scorer.decayed():
+            weights.masked_fill_(weights.abs() < _NEGLIGIBLE, 0)
+        parts = torch.arange(len(questions)).split(_BATCH)
+        logits = torch.cat([questions.logits(scorer, log_contrast.exp(), part) for part in parts])
     return logits[torch.arange(len(questions)), questions.fold]
 
 

@@ -104,7 +104,9 @@ class Scorer(nn.Module):
         learned = self.learned(torch.unflatten(shares, 0, (self.learned.first.shape[2], -1)))
         hidden = torch.unflatten(hidden, 0, (MEMBERS, -1)) + self.from_learned @ learned
         straight, bent = torch.split(hidden, [1, _WIDTH], 1)
-        logits = (straight + self.last @ nn.functional.silu(bent)).squeeze(1)
+        # Decay keeps these inputs small, so a smooth activation would round off the corner where
+        # two limits meet. A mechanism earns the most in that corner.
+        logits = (straight + self.last @ bent.relu()).squeeze(1)
         return logits.T * self.log_gain.exp()
 
     def calibrated(self, features: Tensor) -> Tensor:
