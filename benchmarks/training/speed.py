@@ -2,8 +2,7 @@
 
 python -m benchmarks.training.speed [--limits]
 
-`--limits` runs the largest specs and a log of ten million rows, for their memory alone. It
-has no regretnet, whose search for regret at those sizes takes hours.
+`--limits` runs the largest specs and a log of ten million rows, for their memory alone.
 """
 
 import math
@@ -46,6 +45,7 @@ _SHORT = {"training": {"effort": 0.02}}
 LIMITS = {
     "truthful 32x32, TVF": runs.spec_of(32, 32, **_TVF, **_SHORT),
     "truthful 128x8 unit, TVF": runs.spec_of(128, 8, "unit", **_TVF, **_SHORT),
+    "regretnet 128x8, TVF": runs.spec_of(128, 8, **_REGRETNET, **_SHORT),
     "truthful 12x32 unit": runs.spec_of(12, 32, "unit", **_SHORT),
     "a log of ten million rows": runs.spec_of(4, 2, values={"log": "bids.parquet"}, **_SHORT),
 }

@@ -2,10 +2,16 @@ import json
 import subprocess
 
 import pytest
+import safetensors.torch
+import torch
+from rich.progress import Progress
 
-from pn_core.bundles.bundle import SCORER
+from pn_core.bundles.bundle import WEIGHTS
 from pn_core.bundles.models import Models
-from pn_core.formats.slots.design import SEATED
+from pn_trainer.pipeline.checkpoint import Checkpoint
+from pn_trainer.pipeline.stages import Stages
+from pn_trainer.pipeline.workshop import Workshop
+from pn_trainer.specs.slots import SlotsSpec
 from tests.support.server import eventually
 from tests.support.trainer import PN_TRAINER, SPEC, pn_trainer
 
@@ -43,15 +49,25 @@ def test_train_evaluate_report_promote_and_roll_back(tmp_path):
     assert models.current("feed") == first
 
 
-def test_a_run_killed_in_training_and_in_export_ends_as_an_unbroken_one(tmp_path):
-    from pn_trainer.pipeline.checkpoint import Checkpoint
+def unbroken_weights(bundle, folder):
+    """Those of both designs and the scorer, from a run in this process that skips the export."""
+    spec, models = SlotsSpec.model_validate(bundle.manifest.spec), Models(folder / "unbroken")
+    quiet = Progress(disable=True)
+    run = Stages(spec, Workshop(models, f"sqlite:///{folder}/no.db", torch.device("cpu"), quiet))
+    for _ in range(run.seated.stages):
+        run.train_seated(lambda part: None)
+    for _ in range(run.open.stages):
+        run.train_open(lambda part: None)
+    return run.weights()
 
+
+def test_a_run_killed_in_training_and_in_export_ends_as_an_unbroken_one(tmp_path):
     (tmp_path / "spec.toml").write_text(SPEC + '[preference]\nrule = "tvf"\nlabels = 400')
     models = Models(tmp_path / "models")
 
     def stages():
         saved = [Checkpoint.load(path) for path in models.root.glob("feed/.check*.safetensors")]
-        return len(saved[0].history) if saved else 0
+        return saved[0].stages if saved and saved[0] else 0
 
     for done in (2, 7):
         with subprocess.Popen([PN_TRAINER, "train", "spec.toml"], cwd=tmp_path) as process:
@@ -60,11 +76,9 @@ def test_a_run_killed_in_training_and_in_export_ends_as_an_unbroken_one(tmp_path
         assert models.versions("feed") == []
     assert "Resuming" in pn_trainer(tmp_path, "train", "spec.toml")
     assert stages() == 0
-    pn_trainer(tmp_path, "train", "spec.toml", "--models", "unbroken")
-    resumed, unbroken = models.open("feed"), Models(tmp_path / "unbroken").open("feed")
-    assert [resumed.files[name] == unbroken.files[name] for name in (SEATED.mechanism, SCORER)] == [
-        True
-    ] * 2
+    resumed = models.open("feed")
+    weights = safetensors.torch.load(resumed.files[WEIGHTS])
+    torch.testing.assert_close(weights, unbroken_weights(resumed, tmp_path), rtol=0, atol=0)
     assert resumed.manifest.audit.rule_pca.value >= 0.99
     assert resumed.manifest.preference.labels.simulated == 400
 

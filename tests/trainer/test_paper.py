@@ -46,9 +46,10 @@ def test_multipliers_grow_by_rho_times_their_term(multipliers, monkeypatch):
     monkeypatch.setattr(paper, "_MULTIPLIER_EVERY", 1)
     learner, evidence = start(effort=0.001, preference_multipliers=multipliers)
     learner.taken += 2500
-    progress = learner.learn(Stage(0, 40, evidence.preference), lambda part: None)
+    learner.learn(Stage(0, 40, evidence.preference), lambda part: None)
+    regret = float(learner.recent[1])
     # One step, at rho = 2, of which the running mean takes 3%.
-    assert (learner.multipliers[:2] - 5).sum() == pytest.approx(2 * progress.regret / 0.03, 1e-3)
+    assert (learner.multipliers[:2] - 5).sum() == pytest.approx(2 * regret / 0.03, 1e-3)
     assert (learner.multipliers[2] > 1) == multipliers
 
 

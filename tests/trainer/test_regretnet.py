@@ -10,8 +10,10 @@ from tests.support.bundles import make_spec
 def test_it_does_not_escape_a_budget_by_selling_nothing():
     spec = make_spec(training={"effort": 0.3, "regret_budget": 1e-9})
     learner = RegretNetLearner(spec, SimulatedMarket(spec, torch.device("cpu")), fair=False)
-    stages = [learner.learn(Stage(number, 4, None), lambda part: None) for number in range(4)]
-    assert min(stage.revenue for stage in stages) > 0.3
+    for number in range(4):
+        learner.learn(Stage(number, 4, None), lambda part: None)
+        revenue, _, _ = learner.recent
+        assert revenue > 0.3
 
 
 def test_it_does_a_stage_again_if_it_loses_the_preference():
@@ -24,7 +26,9 @@ def test_it_does_a_stage_again_if_it_loses_the_preference():
 
     spec = make_spec(training={"effort": 0.4})
     learner = RegretNetLearner(spec, SimulatedMarket(spec, torch.device("cpu")), fair=True)
-    assert learner.learn(Stage(0, 1, Halves()), lambda part: None).pca > 0.9
+    learner.learn(Stage(0, 1, Halves()), lambda part: None)
+    _, _, failures = learner.recent
+    assert failures < 0.1
     assert learner.softened
 
 

@@ -11,8 +11,11 @@ from pn_core.arrays import NO_BID
 from pn_core.formats.slots.outcome import infer
 from pn_core.formats.slots.regret import fast_regret, thorough_regret, under_floor
 from pn_trainer.families.learner import Stage, revenues
+from pn_trainer.families.truthful.description import plans_in_words
+from pn_trainer.families.truthful.design import Design
 from pn_trainer.families.truthful.learner import TruthfulLearner
 from pn_trainer.families.truthful.matching import best_matching, contributions
+from pn_trainer.families.truthful.shapes import one_lot
 from pn_trainer.simulation.verdicts import Rules
 from pn_trainer.traffic.market import SimulatedMarket
 from tests.support.bundles import make_bundle, make_spec, random_open_plans, random_plans
@@ -103,15 +106,20 @@ def test_no_lie_gains_in_a_crowd_under_random_parameters(auction, low):
     assert_no_lie_gains(random_open_plans(market.crowds, count=3), market.crowds, 10_000.0)
 
 
-@given(st.integers(1, 3), st.integers(0, 1000), st.sampled_from([2, 1000]))
-def test_the_shortlist_keeps_the_best_matching(lots, seed, levels):
+@given(st.integers(1, 40), st.integers(1, 14), st.integers(0, 1000), st.sampled_from([2, 1000]))
+def test_large_matchings_agree_with_scipy(seats, lots, seed, levels):
     rng = np.random.default_rng(seed)
-    # Bidders who like every lot crowd each other out, which a shortlist must allow for.
-    table = rng.integers(-levels, levels, (40, 1)) + rng.integers(levels // 2 + 1, size=(40, lots))
-    gains = torch.tensor(table / 1024).view(40, 1, lots, 1)
+    # Bidders who like every lot crowd each other out, which makes for long paths and many ties.
+    table = rng.integers(-levels, levels, (seats, 1)) + rng.integers(
+        levels // 2 + 1, size=(seats, lots)
+    )
+    gains = torch.tensor(table / 1024).view(seats, 1, lots, 1)
     matching, best = best_matching(gains), linear_sum_assignment(table.clip(0), maximize=True)
     assert max(matching.sum(0).max(), matching.sum(2).max()) <= 1
     assert float((matching * gains).sum()) == table.clip(0)[best].sum() / 1024
+    others = table[1:].clip(0)
+    fall = table.clip(0)[best].sum() - others[linear_sum_assignment(others, maximize=True)].sum()
+    assert contributions(gains, matching)[0] == fall / 1024
 
 
 @pytest.mark.parametrize("fair", [False, True])
@@ -167,3 +175,16 @@ def test_one_bidder_comes_close_to_the_known_optimum():
     allocation, premiums = trained(spec, market)(auctions.values.double(), auctions.floors.double())
     revenue = revenues(market, auctions, allocation.float(), premiums).mean()
     assert 0.545 < revenue < 0.5492 + 0.0012  # Manelli and Vincent, with three standard errors.
+
+
+def test_a_single_lot_has_one_price_and_a_rule_is_not_told_twice():
+    _, market = market_of()
+    designs = [Design(one_lot(each), each) for each in (market, market.crowds)]
+    for design in designs:
+        design.boosts.data.fill_(-0.1)
+    seated = " ".join(plans_in_words("one lot", designs[0].plans(), market))
+    crowded = " ".join(plans_in_words("one lot", designs[1].plans(), market.crowds, seated))
+    assert "hurdle" not in seated + crowded
+    assert (seated + crowded).count("A lot is a set") == 1
+    assert "With more than 2 bidders" in crowded
+    assert "with a reserve of" in crowded

@@ -32,15 +32,6 @@ class Stage:
         return (min(self.number, self.count - 1) + step / steps) / self.count
 
 
-@dataclass(frozen=True)
-class Progress:
-    """Training's own figures at the end of a stage. Money is in trained ranges."""
-
-    revenue: float
-    regret: float
-    pca: float
-
-
 class Learner(nn.Module, ABC):
     """Its `state_dict` holds all that a later stage needs, so a run can resume from it."""
 
@@ -60,7 +51,7 @@ class Learner(nn.Module, ABC):
         self.register_buffer("caution", torch.tensor([0.7, 0.3]))
 
     @abstractmethod
-    def learn(self, stage: Stage, advance: Callable[[float], None]) -> Progress:
+    def learn(self, stage: Stage, advance: Callable[[float], None]) -> None:
         """Train for one stage, calling `advance` with each part of it that is done."""
 
     @abstractmethod
@@ -76,8 +67,8 @@ class Learner(nn.Module, ABC):
         """The result's parameters, for the bundle."""
 
     @abstractmethod
-    def explanation(self) -> list[str]:
-        """How the result decides, in paragraphs of plain words."""
+    def explanation(self, said: str = "") -> list[str]:
+        """How the result decides, in paragraphs of plain words that follow the text `said`."""
 
     def info(self) -> DesignInfo:
         return DesignInfo(strategyproof=self.strategyproof)

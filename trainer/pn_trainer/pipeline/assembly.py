@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 import safetensors.numpy
 import safetensors.torch
 
-from pn_common.money import MICROS_PER_UNIT
 from pn_core.bundles import bundle as files
 from pn_core.formats.slots.bundle import SlotsBundle
 from pn_core.formats.slots.manifest import SlotsManifest
@@ -15,7 +14,7 @@ from pn_trainer.evaluation.gates import failed_gates
 from pn_trainer.evaluation.sample import sample_file
 from pn_trainer.families.graphs import OpenMechanism, export_graphs
 from pn_trainer.pipeline.checkpoint import contiguous
-from pn_trainer.pipeline.record import RECORD, Record, StageRecord, calibration
+from pn_trainer.pipeline.record import RECORD, Record, calibration
 from pn_trainer.pipeline.stages import Stages
 
 
@@ -49,11 +48,8 @@ def draft_bundle(run: Stages) -> SlotsBundle:
 
 
 def finished_bundle(run: Stages, draft: SlotsBundle, audited: Audited) -> SlotsBundle:
-    weights = run.seated.weights() | run.source.weights()
-    if run.open:
-        weights |= {f"open.{name}": each for name, each in run.open.weights().items()}
     documents = {
-        files.WEIGHTS: safetensors.torch.save(contiguous(weights)),
+        files.WEIGHTS: safetensors.torch.save(contiguous(run.weights())),
         files.POOL: safetensors.numpy.save(dataclasses.asdict(run.pool())),
         files.LABELS: safetensors.numpy.save({"fingerprints": run.source.fingerprints}),
         files.SAMPLE: sample_file(run.market),
@@ -67,13 +63,9 @@ def finished_bundle(run: Stages, draft: SlotsBundle, audited: Audited) -> SlotsB
 
 def _record(run: Stages, audited: Audited) -> Record:
     fit, labels = run.source.fit, run.source.labels
-    unit = run.market.scale_micros / MICROS_PER_UNIT
+    seated = run.seated.explanation()
     return Record(
-        stages=[
-            StageRecord(revenue=each.revenue * unit, regret=each.regret * unit, pca=each.pca)
-            for each in run.history
-        ],
         regrets=audited.regrets.tolist(),
         calibration=calibration(labels, fit.predictions) if labels and fit else [],
-        description=run.seated.explanation() + (run.open.explanation() if run.open else []),
+        description=seated + (run.open.explanation(" ".join(seated)) if run.open else []),
     )

@@ -1,18 +1,16 @@
 """The state of a run after its last whole stage, kept beside the mechanism's versions."""
 
-import dataclasses
 import hashlib
-import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from pn_trainer.digests import code_digest, files_digest
-from pn_trainer.families.learner import Progress
 from pn_trainer.specs.common import Spec
 from pn_trainer.traffic.log_reading import log_files
 
@@ -30,30 +28,31 @@ class Checkpoint:
 
     learner: dict[str, Tensor]
     evidence: dict[str, Tensor]
-    history: list[Progress]
+    stages: int
+    """How many are done."""
 
     def save(self, path: Path) -> None:
         tensors = {f"labels/{name}": each for name, each in self.evidence.items()}
         tensors |= {f"learner/{name}": each.cpu().clone() for name, each in self.learner.items()}
-        history = json.dumps([dataclasses.astuple(stage) for stage in self.history])
+        tensors["stages"] = torch.tensor(self.stages)
         path.parent.mkdir(parents=True, exist_ok=True)
         staged = path.with_suffix(f".{os.getpid()}.part")
-        staged.write_bytes(safetensors.torch.save(contiguous(tensors), {"history": history}))
+        staged.write_bytes(safetensors.torch.save(contiguous(tensors)))
         staged.replace(path)
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint | None":
         """None where there is no checkpoint, or a power cut left it damaged."""
-        parts: dict[str, dict[str, Tensor]] = {"learner": {}, "labels": {}}
         try:
-            with safetensors.safe_open(path, "pt") as file:
-                history = [Progress(*stage) for stage in json.loads(file.metadata()["history"])]
-                for key in file.keys():  # noqa: SIM118  (it is not a mapping)
-                    part, name = key.split("/", 1)
-                    parts[part][name] = file.get_tensor(key).clone()
+            tensors = safetensors.torch.load(path.read_bytes())
         except (FileNotFoundError, safetensors.SafetensorError):
             return None
-        return cls(parts["learner"], parts["labels"], history)
+        stages = int(tensors.pop("stages"))
+        parts: dict[str, dict[str, Tensor]] = {"learner": {}, "labels": {}}
+        for key, tensor in tensors.items():
+            part, name = key.split("/", 1)
+            parts[part][name] = tensor
+        return cls(parts["learner"], parts["labels"], stages)
 
 
 def contiguous(tensors: dict[str, Tensor]) -> dict[str, Tensor]:

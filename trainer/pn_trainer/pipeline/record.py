@@ -1,4 +1,4 @@
-"""`record.json`: how a bundle's training went, kept for its report."""
+"""`record.json`: what a bundle keeps for its report, beyond the manifest."""
 
 import numpy as np
 from pydantic import BaseModel
@@ -7,14 +7,6 @@ from pn_core.arrays import Floats
 from pn_core.labels.label_set import LabelSet
 
 RECORD = "record.json"
-
-
-class StageRecord(BaseModel):
-    """Training's own figures at the end of a stage, with money in units of the currency."""
-
-    revenue: float
-    regret: float
-    pca: float
 
 
 class CalibrationBin(BaseModel):
@@ -26,7 +18,6 @@ class CalibrationBin(BaseModel):
 
 
 class Record(BaseModel):
-    stages: list[StageRecord]
     regrets: list[float]
     """Of each auction that the audit searched."""
     calibration: list[CalibrationBin]

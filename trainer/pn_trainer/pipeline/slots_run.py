@@ -1,7 +1,7 @@
 """One training run of a slots auction: learn in stages, repair, audit once, and store."""
 
 from pn_core.formats.slots.bundle import SlotsBundle
-from pn_trainer.evaluation.audit import AuditPlan, audit_bundle, searched_auctions
+from pn_trainer.evaluation.audit import AuditPlan, audit_bundle, searched_auctions, served_auctions
 from pn_trainer.pipeline.assembly import draft_bundle, finished_bundle
 from pn_trainer.pipeline.compute import keep_freed_memory
 from pn_trainer.pipeline.repairs import repair
@@ -22,11 +22,11 @@ def train_slots(spec: SlotsSpec, workshop: Workshop, *, in_range: bool = False) 
     if not run.source.exists:
         workshop.say("There is no rule and there are no stored labels: training for revenue alone.")
     if run.resume():
-        workshop.say(f"Resuming from the checkpoint after stage {len(run.history)}.")
+        workshop.say(f"Resuming from the checkpoint after stage {run.seated_stages}.")
 
     stages = run.seated.stages
-    advance = workshop.bar("Training", stages, done=min(len(run.history), stages))
-    while len(run.history) < stages:
+    advance = workshop.bar("Training", stages, done=min(run.seated_stages, stages))
+    while run.seated_stages < stages:
         run.train_seated(advance)
     if run.open is not None:
         advance = workshop.bar("Training for more bidders", run.open.stages)
@@ -41,7 +41,8 @@ def train_slots(spec: SlotsSpec, workshop: Workshop, *, in_range: bool = False) 
 
     advance = workshop.bar("Auditing", 1)
     run.seed("audit")
-    plan = AuditPlan(searched_auctions(draft, spot_check=True), in_range=in_range)
+    searched = searched_auctions(draft, spot_check=True)
+    plan = AuditPlan(searched, served_auctions(draft), in_range=in_range)
     bundle = finished_bundle(run, draft, audit_bundle(draft, run.market, plan, advance))
     advance(1)
     workshop.models.publish(bundle)

@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 
 from pn_core.bundles.bundle import Pool
-from pn_trainer.families.learner import Learner, Progress, Stage
+from pn_trainer.families.learner import Learner, Stage
 from pn_trainer.families.truthful.open_learner import OpenLearner
 from pn_trainer.pipeline.checkpoint import Checkpoint, inputs_key
 from pn_trainer.pipeline.compute import use_threads
@@ -36,8 +36,8 @@ class Stages:
         self.market = open_market(spec, self._device)
         self.seated = learner(spec, self.market, fair=self.source.exists)
         self.seated.to(self._device)
-        self.history: list[Progress] = []
-        self.open_stages = 0
+        self.seated_stages = self.open_stages = 0
+        """How many stages each design has been trained for."""
         key = inputs_key(spec, self.source.digest)
         self._checkpoint = models.folder(spec.name) / f".checkpoint-{key}.safetensors"
 
@@ -58,7 +58,7 @@ class Stages:
         if saved := Checkpoint.load(self._checkpoint):
             self.seated.load_state_dict(saved.learner)
             self.source.restore(saved.evidence)
-            self.history = saved.history
+            self.seated_stages = saved.stages
         return saved is not None
 
     def discard_checkpoints(self) -> None:
@@ -67,13 +67,14 @@ class Stages:
 
     def train_seated(self, advance: Advance) -> None:
         """One more stage."""
-        number = len(self.history)
+        number = self.seated_stages
         self.seed("prepare", number)
         self.source.prepare(number, self.seated, self.pool)
         self.seed("stage", number)
-        self.history.append(self._learn(self.seated, number, advance))
+        self._learn(self.seated, number, advance)
+        self.seated_stages += 1
         state = self.seated.state_dict()
-        Checkpoint(state, self.source.state(), self.history).save(self._checkpoint)
+        Checkpoint(state, self.source.state(), self.seated_stages).save(self._checkpoint)
 
     def train_open(self, advance: Advance) -> None:
         """One more stage."""
@@ -82,14 +83,20 @@ class Stages:
         self._learn(self.open, self.open_stages, advance)
         self.open_stages += 1
 
+    def weights(self) -> dict[str, torch.Tensor]:
+        """The parameters of both designs and of the preference."""
+        crowded = self.open.weights() if self.open else {}
+        named = {f"open.{name}": each for name, each in crowded.items()}
+        return self.seated.weights() | self.source.weights() | named
+
     def pool(self) -> Pool:
-        self.seed("pool", len(self.history))
+        self.seed("pool", self.seated_stages)
         scorer = self.source.fit.scorer if self.source.fit else None
         return build_pool(self.market, self.seated.contenders(), scorer)
 
-    def _learn(self, learner: Learner, number: int, advance: Advance) -> Progress:
+    def _learn(self, learner: Learner, number: int, advance: Advance) -> None:
         preference = self.source.preference
         if isinstance(preference, torch.nn.Module):
             preference = copy.deepcopy(preference)
             preference.to(self._device)
-        return learner.learn(Stage(number, learner.stages, preference), advance)
+        learner.learn(Stage(number, learner.stages, preference), advance)

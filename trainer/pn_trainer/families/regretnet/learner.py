@@ -11,7 +11,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from pn_trainer.families.learner import Learner, Mechanism, Progress, Stage, revenues
+from pn_trainer.families.learner import Learner, Mechanism, Stage, revenues
 from pn_trainer.families.regretnet.misreports import MisreportSampler
 from pn_trainer.families.regretnet.network import Adversary, RegretNet
 from pn_trainer.preference.base import Preference, doubtful, shortfall
@@ -23,6 +23,8 @@ _LONGER_SEARCH = (1, 2, 1, 1, 0.5, 0.5, 0.25, 0.25, 0.1, 0.1)
 """The size of the steps in each of its rounds."""
 _RATE = 9e-3
 _REMEMBERED_MISREPORTS = 8
+_MOST_CELLS = 2**16
+"""Bids that are searched at once, which bounds the memory that a large auction takes."""
 _LOOSEST_GATES = 10.0
 _LOOSEST_REGRET = 0.025
 """A share of revenue. Much more would allow a first-price auction."""
@@ -43,10 +45,6 @@ class NetworkLearner(Learner):
     def note(self, revenue: Tensor, regret: Tensor, failures: Tensor) -> None:
         self.recent.lerp_(torch.stack([revenue, regret, failures]), 0.03)
 
-    def progress(self) -> Progress:
-        revenue, regret, failures = self.recent.tolist()
-        return Progress(revenue, regret, 1 - failures)
-
     def contenders(self) -> list[Mechanism]:
         return [self.network]
 
@@ -58,7 +56,7 @@ class NetworkLearner(Learner):
     def weights(self) -> dict[str, Tensor]:
         return self.network.state_dict(prefix="network.")
 
-    def explanation(self) -> list[str]:
+    def explanation(self, said: str = "") -> list[str]:
         return [
             "A neural network turns the bids and floors into shares, and into the fraction of its "
             "bid above the floor that each winner pays. It is trained to keep regret small, not 0."
@@ -94,7 +92,7 @@ class RegretNetLearner(NetworkLearner):
         choices = slots + 2 * max(0, slots - 4) * self.network.unit_demand
         self.caution[0] = 0.96 / (1 + 0.05 * choices)
 
-    def learn(self, stage: Stage, advance: Callable[[float], None]) -> Progress:
+    def learn(self, stage: Stage, advance: Callable[[float], None]) -> None:
         before = copy.deepcopy(self.state_dict())
         self._train(stage, advance)
         lost = self.recent[2] > (10 * self.failure_target).clamp(min=0.03)
@@ -105,7 +103,6 @@ class RegretNetLearner(NetworkLearner):
             self.softened.fill_(1)
             self.log_multipliers[0].clamp_(min=0)
             self._train(stage, lambda part: None)
-        return self.progress()
 
     def _train(self, stage: Stage, advance: Callable[[float], None]) -> None:
         steps = max(2, round(min(250 + 70 * self.market.cells, 800) * self.spec.training.effort))
@@ -123,7 +120,7 @@ class RegretNetLearner(NetworkLearner):
             optimizer.step(pace=row[0])
 
         run_steps(step, self.log_multipliers.new_tensor([*map(settings, range(steps))]), advance)
-        self._measure_missed_regret(4 * batch)
+        self._measure_missed_regret(min(4 * batch, _MOST_CELLS // self.market.cells))
 
     def weights(self) -> dict[str, Tensor]:
         return super().weights() | self.guesser.state_dict(prefix="adversary.")

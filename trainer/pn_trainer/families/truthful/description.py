@@ -14,8 +14,11 @@ _MOST_PLANS = 12
 
 
 @torch.no_grad()
-def plans_in_words(name: str, plans: Plans, market: Market) -> list[str]:
-    """The rule, then one paragraph for each plan, from the one that runs most often."""
+def plans_in_words(name: str, plans: Plans, market: Market, said: str = "") -> list[str]:
+    """The rule, then one paragraph for each plan, from the one that runs most often.
+
+    `said` is the text that comes before, whose part of the rule is not repeated.
+    """
     auctions = market.sample(max(256, 2**20 // (market.rows * plans.lots.shape[:2].numel())))
     offers = plans.offers(plans.read(*auctions))
     choice = plans.choose(offers)
@@ -26,7 +29,9 @@ def plans_in_words(name: str, plans: Plans, market: Market) -> list[str]:
     runs = plan[ran].bincount(minlength=len(plans.boosts)) / len(plan)
     used = [plan for plan in runs.argsort(descending=True).tolist() if runs[plan] > 0]
     words = _Words(plans, market)
-    paragraphs = [" ".join(words.rule(name))]
+    rule = list(words.rule(name))
+    new = [sentences for sentences in rule if sentences not in said]
+    paragraphs = [" ".join(new) + (" Otherwise the rule is as above." if new != rule else "")]
     paragraphs += [" ".join(words.plan(plan, float(runs[plan]))) for plan in used[:_MOST_PLANS]]
     if rest := used[_MOST_PLANS:]:
         paragraphs.append(f"{len(rest)} more plans run in {runs[rest].sum():.1%} of auctions.")

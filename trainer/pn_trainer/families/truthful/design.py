@@ -141,7 +141,7 @@ class Design(nn.Module):
             lots=lots,
             reserves=read(reserves.view_as(self.reserves)).clamp(min=0) * (lots @ slot_weights),
             fixed=None if shape.fixed is None else parts[:, shape.winners :].transpose(0, 1),
-            boosts=of_plans(self.boosts) * (offered @ slot_weights),
+            boosts=of_plans(self.boosts) * (offered @ slot_weights) * self._needs_boosts,
             floor_boosts=offered * of_plans(self.floor_boosts).unsqueeze(1),
             weights=read(log_weights - log_weights.mean()).exp(),
             slot_weights=slot_weights,
@@ -149,6 +149,12 @@ class Design(nn.Module):
             fixed_by_slot=shape.fixed_by_slot,
             common=common,
         )
+
+    @property
+    def _needs_boosts(self) -> bool:
+        """With a single lot and no floors, a boost would only be a second part of the reserve."""
+        single = self.shape.lots.shape[:2] == (1, 1) and self.shape.fixed is None
+        return not single or self.market.conditions.max_floor_micros > 0
 
     @property
     def _fewest_sharing(self) -> int:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pn_core.formats.slots.manifest import DesignInfo, lots_needed
-from pn_trainer.families.learner import Learner, Mechanism, Progress, Stage
+from pn_trainer.families.learner import Learner, Mechanism, Stage
 from pn_trainer.families.truthful.description import plans_in_words
 from pn_trainer.families.truthful.design import Design, Shape
 from pn_trainer.families.truthful.objective import Trial, objective, trial
@@ -43,7 +43,7 @@ class TruthfulLearner(Learner):
         self.register_buffer("earlier_merits", torch.zeros(len(self.designs)))
         self.register_buffer("log_multipliers", torch.zeros(len(self.designs), 2))
 
-    def learn(self, stage: Stage, advance: Callable[[float], None]) -> Progress:
+    def learn(self, stage: Stage, advance: Callable[[float], None]) -> None:
         left = max(0, stage.count - 1 - stage.number)
         # A design can end one stage just over the edge of the preference, so two stages count.
         form = torch.maximum(self.merits, self.earlier_merits).where(
@@ -61,7 +61,7 @@ class TruthfulLearner(Learner):
             steps = self._steps(stage, left) * (2.5 if few else 1)
             self._train(index, stage, steps * self.spec.training.effort)
             advance(1 / len(racing))
-        return self._rank([0, *sorted(racing)], stage.preference, 2048 if left else 16384)
+        self._rank([0, *sorted(racing)], stage.preference, 2048 if left else 16384)
 
     def contenders(self) -> list[Mechanism]:
         order = self.merits.argsort(descending=True, stable=True).tolist()
@@ -80,8 +80,8 @@ class TruthfulLearner(Learner):
             plans |= {f"common.{name}": each for name, each in common._asdict().items()}
         return {f"plans.{name}": torch.as_tensor(t) for name, t in plans.items() if t is not None}
 
-    def explanation(self) -> list[str]:
-        return plans_in_words(self.best.shape.name, self.best.plans(), self.market)
+    def explanation(self, said: str = "") -> list[str]:
+        return plans_in_words(self.best.shape.name, self.best.plans(), self.market, said)
 
     def info(self) -> DesignInfo:
         plans = self.best.plans(exact=True)
@@ -150,19 +150,19 @@ class TruthfulLearner(Learner):
 
         run_steps(step, logs.new_tensor([*map(settings, range(steps))]), lambda part: None)
 
-    def _rank(self, indices: list[int], preference: Preference | None, count: int) -> Progress:
+    def _rank(self, indices: list[int], preference: Preference | None, count: int) -> None:
         auctions = self.market.tuning(min(count, 2**22 // self.market.cells))
         self.merits.fill_(-torch.inf)
-        results, merits = {}, {}
+        merits = {}
         for index in indices:
             with torch.no_grad():
                 plans = self.designs[index].plans()
-            results[index] = trial(
+            result = trial(
                 plans, auctions, self.market, self._judge(self.designs[index], preference)
             )
             # Size costs serving time, and a large design fits the trained conditions more closely.
             size = plans.lots.shape[:2].numel()
-            merits[index] = self._merit(results[index]) * (1 - 0.0004 * math.log2(size))
+            merits[index] = self._merit(result) * (1 - 0.0004 * math.log2(size))
         leading = indices[0]
         for index in indices[1:]:
             if _clearly_better(merits[index], merits[leading]):
@@ -170,8 +170,6 @@ class TruthfulLearner(Learner):
         for index in indices:
             self.merits[index] = merits[index].mean()
         self.merits[leading] = self.merits.max() + 1e-3 * self.market.mean
-        revenue, failures, regret = (float(each.mean()) for each in results[leading])
-        return Progress(revenue, regret, 1 - failures)
 
     def _merit(self, result: Trial) -> Tensor:
         """[auctions]: revenue, discounted for how far the design is from passing the gates."""

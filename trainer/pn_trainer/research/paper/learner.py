@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from pn_trainer.families.learner import Progress, Stage, revenues
+from pn_trainer.families.learner import Stage, revenues
 from pn_trainer.families.regretnet.learner import NetworkLearner
 from pn_trainer.families.regretnet.misreports import MisreportSampler
 from pn_trainer.families.regretnet.network import RegretNet
@@ -42,12 +42,11 @@ class PaperLearner(NetworkLearner):
         self.register_buffer("multipliers", torch.tensor([5.0] * market.auction.seats + [1.0]))
         self._profiles, self._unit = market.sample(_PROFILES), value_unit(market)
 
-    def learn(self, stage: Stage, advance: Callable[[float], None]) -> Progress:
+    def learn(self, stage: Stage, advance: Callable[[float], None]) -> None:
         optimizer = Adam([(list(self.network.parameters()), RATE)], BETAS)
         optimizer.keep_in(self.moments)
         batches = shuffled(_PROFILES, _EPOCHS * self.spec.training.effort).to(self.market.device)
         run_steps(partial(self._step, optimizer, stage.preference), batches, advance)
-        return self.progress()
 
     def _step(self, optimizer: Adam, preference: Preference | None, rows: Tensor) -> None:
         assert preference is not None
