@@ -30,6 +30,12 @@ auction = {{ slots = {SLOTS}, bidders = 2 }}
 values = {{ uniform = [0, 33600] }}
 training = {{ effort = 0.05 }}
 """
+AT_FLOORS = """
+name = "floors"
+auction = { slots = ["top"], bidders = 2 }
+values = { log = "floors.csv" }
+training = { effort = 0.05 }
+"""
 
 
 @pytest.fixture(scope="module")
@@ -90,8 +96,13 @@ def test_the_first_screen_decides_and_all_is_legible(site, report, name, viewpor
     assert min(page.locator("svg text, .bars span").evaluate_all(heights)) >= 13
     assert not re.search(r"\de[+-]\d|\bnan\b|\binf\b", page.inner_text("body"))
     page.emulate_media(media="print")
-    breaks = "all => all.map(each => getComputedStyle(each).breakAfter)"
-    assert set(page.locator("h2, h3").evaluate_all(breaks)) == {"avoid"}
+    # The browser breaks columns by the same rules as pages, and columns can be measured.
+    page.add_style_tag(content="html { columns: 1; column-fill: auto; height: 1000px }")
+    columns = page.locator("h2:visible, h3:visible").evaluate_all("""all => all.map(heading =>
+        [heading, heading.nextElementSibling].map(each =>
+            Math.floor(each.getClientRects()[0].left / innerWidth)))""")
+    assert all(heading == below for heading, below in columns)
+    assert columns[-1][0] > 0
 
 
 def test_the_worked_ranked_auction_is_what_the_server_answers(site, report):
@@ -201,6 +212,25 @@ def test_a_report_claims_no_more_than_it_shows(report):
     assert left["x"] + left["width"] <= right["x"]
     assert "sells nothing usually counts as fair" in report("feed").inner_text("#fairness")
     assert all(word in report("feed").inner_text(".terms") for word in ("PCA", "boost", "plan"))
+
+
+def test_reserves_are_shown_with_their_digits(report):
+    for name, digits in ("wide", r"\d+,\d{3}\.\d\d"), ("crowds", r"0\.0*[1-9]\d\d"):
+        reserves = re.findall(r"with a reserve of (\S+) USD", report(name).inner_text("body"))
+        assert all(re.fullmatch(digits, each) for each in reserves if each != "0.00")
+        assert set(reserves) - {"0.00"}
+
+
+def test_a_sale_at_the_floor_counts_among_a_plans_auctions(site, report):
+    rows = [f"{n},b{n % 20},top,{10 + n % 7 * (n % 3)},10" for n in range(600)]
+    rows += [f"{n},rival,top,{10 + n % 5},10" for n in range(600) if n % 3]
+    home = site.models.root.parent
+    (home / "floors.csv").write_text("\n".join(["auction,bidder,slot,bid,floor", *rows]))
+    (home / "floors.toml").write_text(AT_FLOORS)
+    pn_trainer(home, "train", "floors.toml")
+    assert site.models.manifest("floors").audit.share_sold.value == 1
+    shown = re.findall(r"(?:is sold|runs) in ([\d.]+)% of", report("floors").inner_text("body"))
+    assert shown[0] == "100.0"
 
 
 def test_another_version_is_compared_with_the_one_that_serves(site, report):

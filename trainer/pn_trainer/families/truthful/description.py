@@ -19,7 +19,8 @@ def plans_in_words(name: str, plans: Plans, market: Market, said: str = "") -> l
 
     `said` is the text that comes before, whose part of the rule is not repeated.
     """
-    auctions = market.sample(max(256, 2**20 // (market.rows * plans.lots.shape[:2].numel())))
+    # Not the samples of training, whose bids and floors are jittered.
+    auctions = market.tuning(max(256, 2**20 // (market.rows * plans.lots.shape[:2].numel())))
     offers = plans.offers(plans.read(*auctions))
     choice = plans.choose(offers)
     # A total can be 0 with a sale, where the winner's bid is its floor.
