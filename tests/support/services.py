@@ -1,4 +1,4 @@
-"""Debian's PostgreSQL and nginx on loopback. A test that needs a missing one is skipped."""
+"""PostgreSQL and nginx on loopback. A test that needs a missing one is skipped."""
 
 import os
 import re
