@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 MAX_ID_LENGTH = 256
+"""Of a label or a labeller. An auction's ids have a limit of their own."""
 MAX_FREE_TEXT_LENGTH = 10_000
 MAX_SEATS = 128
 MAX_VOTES = 1_000_000

@@ -133,6 +133,15 @@ def test_a_log_reads_the_same_however_it_was_saved(saved, content):
     assert (bids_of(log), log.floors_micros.tolist()) == (BIDS, FLOORS)
 
 
+@pytest.mark.parametrize("compress", [gzip.compress, zstandard.compress])
+def test_a_compressed_log_in_several_parts_is_read_whole_or_refused(saved, compress):
+    first, rest = LOG.encode().split(b"\n8,", 1)
+    parts = compress(first + b"\n") + compress(b"8," + rest)
+    assert bids_of(read(saved(parts))) == BIDS
+    with pytest.raises(InvalidInputError, match="ended before"):
+        read(saved(parts[:-12]))
+
+
 def test_every_kind_of_file_gives_the_same_log_and_keys(saved, tmp_path):
     expected, table = read(saved(LOG)), pl.read_csv(LOG.encode())
     table.write_parquet(tmp_path / "a.parquet")

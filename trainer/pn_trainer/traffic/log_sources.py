@@ -3,16 +3,17 @@
 import codecs
 import glob
 import io
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain, islice, pairwise
 from pathlib import Path
+from typing import Any
 from xml.etree.ElementTree import ParseError
 
 import fastexcel
 import polars as pl
-import zstandard
 
 from pn_common.bid_columns import BidColumns
 from pn_common.columns import MissingColumnError, no_header
@@ -36,10 +37,16 @@ from pn_trainer.traffic.log_columns import Wanted
 from pn_trainer.traffic.log_json import json_rows
 from pn_trainer.traffic.log_workbook import sheets_as_csv
 
+# Unlike the zstandard package, this one notices that a file was cut short.
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 _BLOCK_CHARACTERS = 2**23
 _LONGEST_LINE = 2**20
 _BATCH_ROWS = 500_000
-_UNPACKERS = {**UNPACKERS, b"\x28\xb5\x2f\xfd": zstandard.open}
+_UNPACKERS: dict[bytes, Callable[..., Any]] = {**UNPACKERS, b"\x28\xb5\x2f\xfd": zstd.open}
 _TABLES = {".csv", ".tsv", ".parquet", ".pq", ".jsonl", ".ndjson", ".json", ".xlsx", ".xls"}
 _PACKED = {".gz", ".zst", ".bz2", ".xz", ".zip"}
 _POLARS_ERRORS = pl.exceptions.PolarsError, pl.exceptions.PanicException
@@ -48,7 +55,7 @@ _READ_ERRORS = (
     *_POLARS_ERRORS,
     ParseError,
     fastexcel.FastExcelError,
-    zstandard.ZstdError,
+    zstd.ZstdError,
 )
 
 
