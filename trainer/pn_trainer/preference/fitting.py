@@ -194,7 +194,7 @@ def _train(scorer: Scorer, questions: _Questions, votes: Tensor, patience: int =
     with torch.no_grad():
         for weights in scorer.decayed():
             weights.masked_fill_(weights.abs() < _NEGLIGIBLE, 0)
-        parts = torch.arange(len(questions)).split(_BATCH)
+        parts = torch.split(torch.arange(len(questions)), _BATCH)
         logits = torch.cat([questions.logits(scorer, log_contrast.exp(), part) for part in parts])
     return logits[torch.arange(len(questions)), questions.fold]
 
