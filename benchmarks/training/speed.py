@@ -40,8 +40,8 @@ CASES = {
     },
 }
 """With the most seconds for each: on two cores, and on an H100."""
-_SHORT = {"training": {"effort": 0.02}}
-"""Memory does not depend on the number of steps."""
+_SHORT = {"training": {"effort": 0.02, "searched": 4}}
+"""Memory does not depend on the number of steps, nor on how many auctions are searched."""
 LIMITS = {
     "truthful 32x32, TVF": runs.spec_of(32, 32, **_TVF, **_SHORT),
     "truthful 128x8 unit, TVF": runs.spec_of(128, 8, "unit", **_TVF, **_SHORT),

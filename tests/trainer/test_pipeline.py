@@ -33,8 +33,9 @@ def run(tmp_path_factory):
     (folder / "bids.csv").write_text(
         "\n".join(["auction,bidder,bid,floor", *rows, "7,wild,9e5,0.5"])
     )
-    settings = {"family": "truthful", "slots": ["top"], "bidders": 3, "training": {"effort": 0.05}}
-    spec = make_spec(values={"log": folder / "bids.csv"}, **settings)
+    settings = {"family": "truthful", "slots": ["top"], "bidders": 3}
+    training = {"effort": 0.05, "searched": 12}
+    spec = make_spec(values={"log": folder / "bids.csv"}, training=training, **settings)
 
     def noted(function, note):
         return lambda *given: (read.append(note(*given)), function(*given))[1]
@@ -54,6 +55,10 @@ def test_a_wild_bid_is_named_and_costs_nothing(run):
     assert manifest.conditions.high_micros[0] <= 3_000_000
     assert manifest.audit.gains[TUNED].value > -0.01 * manifest.audit.revenue.value
     assert manifest.audit.crowded.revenue.value > manifest.audit.revenue.value > 2
+
+
+def test_the_spec_can_shorten_the_search_for_regret(run):
+    assert run[0].manifest.audit.regret.auctions == 12
 
 
 def test_bids_of_nothing_cannot_crowd_out_real_ones(run):

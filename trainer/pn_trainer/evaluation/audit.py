@@ -25,10 +25,6 @@ from pn_trainer.traffic.logged_market import open_market
 from pn_trainer.traffic.market import Market, Part
 
 AUCTIONS = 200_000
-_MOST_SERVED_CELLS = 2**26
-_MOST_SEARCHED_CELLS = 2**18
-"""Searched bidders times the bids of an auction. The paper's largest settings fit whole."""
-_FEWEST_SEARCHED = 4
 _CELLS_PER_CALL = 2**14
 _SIMPLE_AUCTIONS_JUDGED = 20_000
 
@@ -56,17 +52,10 @@ class Audited(NamedTuple):
 
 def searched_auctions(bundle: SlotsBundle, *, spot_check: bool) -> int:
     """How many auctions to search for regret. Where none can exist, a few check the code."""
-    manifest, auction = bundle.manifest, bundle.auction
+    manifest = bundle.manifest
     if spot_check and manifest.seated.strategyproof and not manifest.conditions.max_floor_micros:
-        return max(_FEWEST_SEARCHED, 400 // auction.cells)
-    # Each bidder's search runs the whole auction thousands of times.
-    affordable = max(_FEWEST_SEARCHED, _MOST_SEARCHED_CELLS // (auction.seats * auction.cells))
-    return min(2000 if auction.cells <= 20 else 500, affordable)
-
-
-def served_auctions(bundle: SlotsBundle) -> int:
-    """How many auctions a training run's audit measures revenue and PCA on."""
-    return min(AUCTIONS, _MOST_SERVED_CELLS // bundle.auction.cells)
+        return max(4, 400 // bundle.auction.cells)
+    return 2000 if bundle.auction.cells <= 20 else 500
 
 
 def audit_afresh(

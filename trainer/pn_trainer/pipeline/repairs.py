@@ -26,7 +26,8 @@ def repair(run: Stages, draft: SlotsBundle, advance: Advance) -> bool:
     ):
         return False
     run.seed("tuning", run.seated_stages, run.open_stages)
-    trial = _trial(run, draft, searched_auctions(draft, spot_check=True) if seated_may else 0)
+    searched = run.spec.training.searched or searched_auctions(draft, spot_check=True)
+    trial = _trial(run, draft, searched if seated_may else 0)
     repaired = False
     if seated_may and _made_more_cautious(seated, trial):
         run.train_seated(advance)

@@ -35,6 +35,8 @@ class SlotsValues(ValuesSpec):
 
 class SlotsTraining(TrainingSpec):
     regret_budget: RegretBudget | None = None
+    searched: Annotated[int, Field(ge=4)] | None = None
+    """How many auctions the audit searches for regret, in place of its usual number."""
     min_pca: Share = 0.99
     recipe: Recipe = "fast"
     preference_multipliers: bool = False
