@@ -11,7 +11,7 @@ from typing import NamedTuple
 import click
 import numpy as np
 
-from benchmarks.serving.bench import SERVICE, Workload, all_good, report, saturate, serving
+from benchmarks.serving.bench import SERVICE, Workload, report, saturate, serving
 from benchmarks.serving.cost import mlserver_us
 from benchmarks.serving.load import Connection, Run, Traffic
 from benchmarks.serving.ranked_cost import peer_job, requests_of
@@ -25,7 +25,7 @@ from tests.support.delivery import PARITY, make_steered
 from tests.support.ranked import make_ranked
 from tests.support.server import Server, eventually
 
-CANDIDATES, BIDDERS, ROUNDS = 100, 100_000, range(9)
+CANDIDATES, BIDDERS, ROUNDS = 100, 100_000, range(15)
 
 
 def _traffic(requests: list[pb.RunAuctionRequest]) -> Traffic:
@@ -83,7 +83,9 @@ class _Case(NamedTuple):
         """Each call's latency. Capacity is measured first, since a shared machine's drifts."""
         rate = self.saturate(0.7)[1] / 2
         with Connection(self.server.address, self.traffic) as connection:
-            return all_good(connection.at_rate(rate, seconds)).latencies_s
+            run = connection.at_rate(rate, seconds)
+        # A call that was refused counts as one that took a second.
+        return run.latencies_s + [1.0] * sum(run.failures.values())
 
 
 @contextmanager
@@ -102,7 +104,7 @@ def _case(bundle: RankedBundle, *, many: bool = False) -> Iterator[_Case]:
 
 
 @click.command(help=__doc__)
-@click.option("--seconds", default=1.0, help="For each cost, in each of nine rounds.")
+@click.option("--seconds", default=0.7, help="For each cost, in each of 15 rounds.")
 @click.option("--latency-seconds", default=100, help="The store is compacted about once in 80 s.")
 @click.option(
     "--mlserver",

@@ -54,6 +54,7 @@ def _report(report_id: str = "flood") -> pb.ReportDeliveryRequest:
 
 FLOODS = {
     "small calls": Flood(_ONE, request, 3000),
+    "100 candidates": Flood(_ONE, lambda: large.candidates(100), 3000),
     "4,096 bids": Flood(_ONE, lambda: large.bids(4096), 100),
     "800 bids": Flood(_ONE, lambda: large.bids(800), 100),
     "3,500 bids, 160 unknown slots": Flood(_ONE, lambda: large.unknown_slots(3500, 160), 100),

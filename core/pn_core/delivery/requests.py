@@ -1,7 +1,7 @@
 """What the ledger reads from ranked auctions' requests and results."""
 
-from collections.abc import Collection, Sequence
-from itertools import compress, repeat
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain, compress, repeat
 from math import inf
 from operator import and_, le
 
@@ -11,13 +11,25 @@ from pn_core.records import Candidates, Request, Result
 _NOBODY = Candidates([], [])
 
 
+class _Joined(Collection[str]):
+    """Lists end to end. Copying them into one would touch every string twice more."""
+
+    def __init__(self, parts: list[list[str]]) -> None:
+        self._parts = parts
+
+    def __iter__(self) -> Iterator[str]:
+        return chain.from_iterable(self._parts)
+
+    def __len__(self) -> int:
+        return sum(map(len, self._parts))
+
+    def __contains__(self, value: object) -> bool:
+        return any(value in part for part in self._parts)
+
+
 def columns_of(candidates: Sequence[Candidates], keys: Collection[str]) -> Columns:
-    """Several auctions' values of some keys, end to end."""
-    columns: dict[str, list[str]] = {key: [] for key in keys}
-    for key, column in columns.items():
-        for own in candidates:
-            column += own.values(key)
-    return columns
+    """Several auctions' values of some keys."""
+    return {key: _Joined([own.values(key) for own in candidates]) for key in keys}
 
 
 def winners_of(request: Request, result: Result, keys: Collection[str]) -> Columns:

@@ -35,10 +35,10 @@ class Steering:
         """Whether the goals that cover the winners are met, and their lowest learned score."""
         met, score = True, None
         for steerer in self.steerers:
-            if steerer.missing or steerer.scores:
-                members = list(members_of(steerer.scope, winners))
-                met = met and steerer.missing.isdisjoint(members)
-                scored = steerer.scores.keys() & members
+            if met and steerer.missing:
+                met = steerer.missing.isdisjoint(members_of(steerer.scope, winners))
+            if steerer.scores:
+                scored = steerer.scores.keys() & members_of(steerer.scope, winners)
                 score = min(map(steerer.scores.__getitem__, scored), default=score)
         return met, score
 

@@ -1,6 +1,6 @@
 """Gathering awards and appearances as they happen, to enter them in the ledger together."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import chain, repeat
 from operator import add, mul
 from typing import Self
@@ -22,12 +22,19 @@ from pn_core.records import BIDDER
 
 APPEARANCE_SAMPLE = 0.1
 """The share of auctions whose candidates are counted. All of them would cost too much."""
+_MOST_SAMPLED = 3
+"""Candidates that are counted for each auction, on average."""
 INSIDE, OUTSIDE = "in", "out"
 """The two members of a scope that counts nobody apart."""
 _SIDES = {True: INSIDE, False: OUTSIDE}
 
-Columns = Mapping[str, Sequence[str]]
+Columns = Mapping[str, Collection[str]]
 """Some candidates' values of each attribute, and their bidders under BIDDER."""
+
+
+def appearance_weight(candidates: int) -> float:
+    """A large auction is sampled so many times less often, and then counts so many times more."""
+    return max(1.0, candidates * APPEARANCE_SAMPLE / _MOST_SAMPLED)
 
 
 def covered(scope: Scope, columns: Columns) -> Iterable[bool]:

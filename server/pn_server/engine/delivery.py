@@ -15,7 +15,7 @@ from pn_core.delivery.pages import APPEARANCES, EXPOSURE
 from pn_core.delivery.plan import DeliveryPlan
 from pn_core.delivery.requests import columns_of, competitors_of, winners_of
 from pn_core.delivery.store import DeliveryStore
-from pn_core.delivery.tally import APPEARANCE_SAMPLE, Tally
+from pn_core.delivery.tally import APPEARANCE_SAMPLE, Tally, appearance_weight
 from pn_core.records import BIDDER, Request, Result
 from pn_server.engine.delivery_replica import Replica
 from pn_server.engine.hooks import Hooks
@@ -97,9 +97,9 @@ class Delivery(Hooks):
             if plan.settings.count == "awards":
                 weights = [plan.weights[award.slot_id] for award in result.awards]
                 tally.add(EXPOSURE, segment, winners, weights)
-            if random() < APPEARANCE_SAMPLE:
+            if random() * (weight := appearance_weight(request.size)) < APPEARANCE_SAMPLE:
                 seen = competitors_of(request, keys)
-                tally.add(APPEARANCES, segment, seen, [1.0] * len(seen[BIDDER]))
+                tally.add(APPEARANCES, segment, seen, [weight] * len(seen[BIDDER]))
         return partial(version.replica.count, tally, version.steering)
 
     def size_bytes(self) -> int:
