@@ -1,5 +1,6 @@
 """An auction's request and result. The wire API and the auction log both mirror these."""
 
+from collections.abc import Sequence
 from enum import StrEnum, auto
 from typing import Annotated
 
@@ -119,8 +120,8 @@ class Request(_Record):
     context: dict[str, str] = {}
     segment: str = ""
     explain: bool = False
-    adjustments_micros: list[int] = []
-    """What the delivery goals add to each candidate's score. The server sets it."""
+    adjustments_micros: Sequence[int] = []
+    """What the delivery goals add to each candidate's score. The server sets it, as an `array`."""
 
     @property
     def size(self) -> int:

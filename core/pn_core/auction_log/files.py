@@ -5,6 +5,7 @@ format 2 file is a series of Zstandard frames, each of whole lines, so `zstdcat`
 """
 
 import io
+from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -42,7 +43,7 @@ class Packer:
     """Turns entries into frames. Each thread needs its own."""
 
     def __init__(self) -> None:
-        self._encode = msgspec.json.Encoder().encode_lines
+        self._encode = msgspec.json.Encoder(enc_hook=array.tolist).encode_lines
         self._compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
 
     def pack(self, entries: Sequence[Entry]) -> bytes:

@@ -14,6 +14,8 @@ from pn_core.delivery.tally import Tally
 
 FOLD_AUCTIONS = 100
 """A worker enters its own awards after so many auctions, or sooner when traffic is light."""
+_MOST_FOLD_AUCTIONS, _FOLDS_A_WINDOW = 300, 100
+"""It waits for more of them where that is still a small part of the window's."""
 _SWEEP_ROWS = 400
 """Scoring so many takes about a millisecond."""
 
@@ -27,6 +29,11 @@ class Account:
         self.tally = Tally(layout)
         self.steerings: dict[str, Steering] = {}
         """By version."""
+        self._fold_auctions: float = FOLD_AUCTIONS
+
+    @property
+    def is_fold_due(self) -> bool:
+        return sum(self.tally.requests) >= self._fold_auctions
 
     def attach(self, version: str, plan: DeliveryPlan, score: Score | None) -> Steering:
         """A sweep gives it its first pushes."""
@@ -44,6 +51,8 @@ class Account:
         """Enters the tally in the ledger, a page at each step, and gives it for other workers."""
         pages = self.tally.drain(self.layout.period_at(now))
         self.note_update(pages)
+        part = self.ledger.requests.sum() / _FOLDS_A_WINDOW
+        self._fold_auctions = min(max(part, FOLD_AUCTIONS), _MOST_FOLD_AUCTIONS)
         for page in pages:
             for steerer in served_by.of_scope(page.scope):
                 strengths = steerer.strengths[steerer.rows.find(page.members)]

@@ -148,9 +148,14 @@ class Ledger:
         return self._totals(EXPOSURE)
 
     @property
+    def requests(self) -> Floats:
+        """In the same columns."""
+        return self._totals(APPEARANCES)
+
+    @property
     def audience(self) -> Floats:
         """Each segment's share of the requests whose segment is known; all 0 if there are none."""
-        requests = self._totals(APPEARANCES)[:-1]
+        requests = self.requests[:-1]
         return requests / max(float(requests.sum()), 1)
 
     def add(self, page: Page) -> Ints:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -70,9 +71,10 @@ class Delivery(Hooks):
         sizes = [len(each.bidder_ids) for each in candidates]
         segments = np.array([version.column_of(request.segment) for request in ranked], np.intp)
         columns = columns_of(candidates, version.replica.account.layout.keys)
-        micros, start = version.steering.adjustments(columns, segments.repeat(sizes)), 0
+        adjustments = version.steering.adjustments(columns, segments.repeat(sizes))
+        micros, start = array("q", adjustments.tobytes()), 0
         for request, size in zip(ranked, sizes, strict=True):
-            request.adjustments_micros = micros[start : start + size].tolist()
+            request.adjustments_micros = micros[start : start + size]
             start += size
 
     def after(

@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from pn_common.errors import PreferenceNetError
-from pn_core.delivery.account import FOLD_AUCTIONS, Account
+from pn_core.delivery.account import Account
 from pn_core.delivery.ledger import Ledger, LedgerShape
 from pn_core.delivery.pages import Page, merged
 from pn_core.delivery.steering import Steering
@@ -80,7 +80,7 @@ class Replica:
     def count(self, tally: Tally, served_by: Steering) -> None:
         self.account.tally.extend(tally)
         self._served_by = served_by
-        if sum(self.account.tally.requests) >= FOLD_AUCTIONS:
+        if self.account.is_fold_due:
             self._fold_due.set()
 
     def note_change(self) -> None:

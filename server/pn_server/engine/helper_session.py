@@ -5,6 +5,7 @@ work of serializing them stay here.
 """
 
 import threading
+from collections.abc import Sequence
 from time import monotonic
 
 from msgspec.structs import replace
@@ -60,7 +61,7 @@ class Session:
         self._request.seed = seed
         return replace(self._request, bids=[])
 
-    def run(self, adjustments_micros: list[int]) -> Result:
+    def run(self, adjustments_micros: Sequence[int]) -> Result:
         assert self._bundle is not None
         assert self._request is not None
         self._request.adjustments_micros = adjustments_micros

@@ -101,7 +101,10 @@ class Screener:
             np.array([request.bid_floor_micros for request in requests]).repeat(counts),
         )
         usable = (qualities >= 0) & (qualities < np.inf)
-        adjustments = joined([request.adjustments_micros for request in requests], 0, np.int64)
+        adjustments = np.zeros(total)
+        if any(given := [request.adjustments_micros for request in requests]):
+            parts = [each or np.zeros(size) for each, size in zip(given, sizes, strict=True)]
+            adjustments = np.concatenate(parts, dtype=np.float64)
         warnings: list[list[AuctionWarning]] = [[] for _ in requests]
         field = Field(
             counts,
@@ -110,7 +113,7 @@ class Screener:
             np.where(usable, np.minimum(qualities, _HIGHEST_QUALITY), 0),
             floors,
             self._coded(requests, candidates, counts, warnings),
-            adjustments.astype(np.float64),
+            adjustments,
             usable & (bids >= floors),
         )
         ends = counts.cumsum()
