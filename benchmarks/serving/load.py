@@ -79,6 +79,8 @@ class Connection:
         self._outbox.append(_frame(_WINDOW_UPDATE, 0, 0, struct.pack(">I", _WINDOW)))
         self._inbox = b""
         self._window, self._received, self._stream = 65_535, 0, -1
+        self._first_window = self._own_window = 65_535
+        self._unsent, self._most_open = memoryview(b""), 2**31
         self._exchange(1.0)
 
     def __enter__(self) -> "Connection":
@@ -121,18 +123,22 @@ class Connection:
 
     def _send(self, due_s: float) -> bool:
         message = self._messages[(self._stream + 2) // 2 % len(self._messages)]
-        if len(message) > self._window or self._is_ending:
+        if self._unsent or self._is_ending or len(self._open) >= self._most_open:
             return False
-        self._window -= len(message)
         self._stream += 2
         self._open[self._stream] = due_s, []
         self._outbox.append(_frame(_HEADERS, _END_HEADERS, self._stream, self._headers))
         self._headers = self._indexed
-        for start in range(0, len(message), _MAX_FRAME):
-            last = start + _MAX_FRAME >= len(message)
-            piece = message[start : start + _MAX_FRAME]
-            self._outbox.append(_frame(_DATA, last, self._stream, piece))
+        self._unsent, self._own_window = memoryview(message), self._first_window
+        self._send_more()
         return True
+
+    def _send_more(self) -> None:
+        """As much of the newest call's message as the connection's and its own window allow."""
+        while (size := min(len(self._unsent), self._window, self._own_window, _MAX_FRAME)) > 0:
+            piece, self._unsent = bytes(self._unsent[:size]), self._unsent[size:]
+            self._window, self._own_window = self._window - size, self._own_window - size
+            self._outbox.append(_frame(_DATA, not self._unsent, self._stream, piece))
 
     def _exchange(self, wait_s: float) -> None:
         if self._outbox:
@@ -150,6 +156,9 @@ class Connection:
             self._take(head & 255, flags, stream, data[at + 9 : end], now_s)
             at = end
         self._inbox = data[at:]
+        if self._stream not in self._open:  # It was refused before all of it was sent.
+            self._unsent = memoryview(b"")
+        self._send_more()
         if self._is_ending and not self._open:
             self._socket.close()
             self._connect()
@@ -173,8 +182,13 @@ class Connection:
             self._run.failures[f"reset with code {int.from_bytes(payload)}"] += 1
         elif kind in (_SETTINGS, _PING) and not flags & _ACK:
             self._outbox.append(_frame(kind, _ACK, 0, payload if kind == _PING else b""))
+            settings = dict(struct.iter_unpack(">HI", payload)) if kind == _SETTINGS else {}
+            self._most_open = settings.get(3, self._most_open)
+            self._first_window = settings.get(4, self._first_window)
         elif kind == _WINDOW_UPDATE and stream == 0:
             self._window += int.from_bytes(payload)
+        elif kind == _WINDOW_UPDATE and stream == self._stream:
+            self._own_window += int.from_bytes(payload)
         elif kind == _GO_AWAY:
             if int.from_bytes(payload[4:8]):
                 raise ConnectionError(f"the server sent GOAWAY: {payload[8:]!r}")

@@ -11,8 +11,8 @@ _MOST_DESCRIPTORS = 16_384
 """Each connection also takes memory."""
 _PING_EVERY_MS, _PING_TIMEOUT_MS = 30_000, 20_000
 _HANDSHAKE_MS = 20_000
-_CALLS_A_MS = 20
-"""A few more than fit in the small queue, so that one connection can still be refused."""
+_CALLS_A_MS = 13
+"""About as many as a worker can answer or refuse."""
 _WINDOW_BYTES = 256 * 2**10
 """What a caller can send, of one call or on one connection, before the worker asks for more."""
 
