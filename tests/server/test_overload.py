@@ -2,10 +2,12 @@
 
 import os
 from collections import Counter
+from types import SimpleNamespace
 
 import grpc
 import psutil
 
+from pn_server.engine.queues import Queues
 from preferencenet.v1 import auction_pb2 as pb
 from tests.server.calls import big_batch, helper_of, refused, request, send_one_thorough
 from tests.support.server import eventually, running_server
@@ -66,3 +68,11 @@ def test_threads_take_turns_only_while_calls_overlap(models, labels_url):
         assert policies(calls=1) == {os.SCHED_OTHER}
         eventually(lambda: os.SCHED_BATCH in policies(calls=3))
         eventually(lambda: policies(calls=0) == {os.SCHED_OTHER})
+
+
+def test_a_few_calls_of_idle_connections_overtake_another_connections_backlog():
+    queues = Queues(wait_us=10**6, most_calls=1000)
+    for peer in ["flood"] * 100 + [*"aabcdefghi"]:
+        queues.admit(SimpleNamespace(peer=peer, cost_us=100.0))
+    queue = queues.next_turn()
+    assert [queue.pop().peer for _ in range(110)] == [*"abcdefgh", *["flood"] * 100, "a", "i"]

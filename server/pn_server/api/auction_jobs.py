@@ -28,7 +28,7 @@ class _CallJob(Job):
         routes: Mapping[str, Route],
     ) -> None:
         Job.__init__(self, messages, size_bytes, routes, monotonic() + call.time_remaining())
-        self._method, self._call = method, call
+        self._method, self._call, self.peer = method, call, call.peer
 
     def fail(self, position: int, error: PreferenceNetError) -> None:
         response, request_id = pb.RunAuctionResponse(), ""

@@ -26,6 +26,8 @@ class Job(ABC):
 
     is_patient = False
     """Whether it waits rather than be refused, and may be answered a part at a time."""
+    peer = ""
+    """The connection that it came on."""
     position = 0
     """The first message that is still to run."""
     scale = 1.0

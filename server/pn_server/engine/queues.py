@@ -14,6 +14,8 @@ SLICE_US = 8000.0
 SMALL_US = 320.0
 _MEDIUM_WAITS, _LARGE_WAITS = 10, 200
 """How many times longer than a small call the others may wait."""
+_MOST_OVERTAKERS = 8
+"""In each turn, so many small calls of otherwise idle connections go ahead of a backlog."""
 
 
 class Queue:
@@ -22,6 +24,11 @@ class Queue:
         self.jobs: deque[Job] = deque()
         self.queued_us = 0.0
         self._size, self._most_calls = size, most_calls
+        self._is_small = largest_us <= SMALL_US
+        self._by_peer: dict[str, int] = {}
+        """How many jobs each connection has here, if any."""
+        self.overtakers = 0
+        """Since its last turn."""
 
     @property
     def is_full(self) -> bool:
@@ -36,10 +43,18 @@ class Queue:
     def push(self, job: Job, cost_us: float) -> None:
         job.queued_us = cost_us
         self.queued_us += cost_us
-        self.jobs.append(job)
+        self._by_peer[job.peer] = own = self._by_peer.get(job.peer, 0) + 1
+        may_overtake = own == 1 and self._is_small and self.queued_us > SLICE_US
+        if may_overtake and self.overtakers < _MOST_OVERTAKERS:
+            self.jobs.insert(self.overtakers, job)
+            self.overtakers += 1
+        else:
+            self.jobs.append(job)
 
     def pop(self) -> Job:
         job = self.jobs.popleft()
+        if others := self._by_peer.pop(job.peer) - 1:
+            self._by_peer[job.peer] = others
         self.queued_us = self.queued_us - job.queued_us if self.jobs else 0.0
         return job
 
@@ -78,6 +93,7 @@ class Queues:
         others_wait = self._medium.jobs or self._large.jobs
         if self.small.jobs and not (others_wait and self._small_us >= self.small.wait_us):
             self._small_us += min(self.small.queued_us, SLICE_US)
+            self.small.overtakers = 0
             return self.small
         self._small_us = 0.0
         self._others.rotate()
