@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
+from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,6 +38,7 @@ class Flood(NamedTuple):
     message: Callable[[], object]
     calls: int
     """How many are kept open."""
+    connections: int = 1
 
 
 def _labels(kind: type, count: int) -> object:
@@ -55,6 +57,7 @@ def _report(report_id: str = "flood") -> pb.ReportDeliveryRequest:
 FLOODS = {
     "small calls": Flood(_ONE, request, 3000),
     "100 candidates": Flood(_ONE, lambda: large.candidates(100), 3000),
+    "100 candidates, 20 connections": Flood(_ONE, lambda: large.candidates(100), 3000, 20),
     "4,096 bids": Flood(_ONE, lambda: large.bids(4096), 100),
     "800 bids": Flood(_ONE, lambda: large.bids(800), 100),
     "3,500 bids, 160 unknown slots": Flood(_ONE, lambda: large.unknown_slots(3500, 160), 100),
@@ -97,10 +100,14 @@ def _flood(name: str, calls: int, address: str, started, stop, outcomes) -> None
     """Each call is sent again as soon as it ends, whatever its outcome."""
     os.nice(10)  # It shares a core with the small calls' client.
     path, body = FLOODS[name].path, FLOODS[name].message().SerializeToString()
-    channel = grpc.insecure_channel(address, [("grpc.max_receive_message_length", -1)])
+    options = ("grpc.max_receive_message_length", -1), ("grpc.use_local_subchannel_pool", 1)
+    channels = cycle(
+        grpc.insecure_channel(address, options) for _ in range(FLOODS[name].connections)
+    )
     codes: Counter[str] = Counter()
 
     def send() -> grpc.Future:
+        channel = next(channels)
         if path != _STREAM:
             return channel.unary_unary(path).future(body)
         # On the wire, a stream of one answer is a unary call, and that needs no thread to read it.

@@ -65,12 +65,10 @@ class Pacer:
         """Under a flood, taking in may last as long as the last slice did.
 
         It may last longer while no small call is queued, since one could be among those still to
-        be taken in. It ends once their queue is full, as refusing more would delay them all.
+        be taken in.
         """
-        small = self._queues.small
-        if small.is_full:
-            return _LEAST_GATHER_S
-        return min(self._gather_s * (1 if small.jobs else _GATHER_RATIO), _MOST_GATHER_S)
+        ratio = 1 if self._queues.small.jobs else _GATHER_RATIO
+        return min(self._gather_s * ratio, _MOST_GATHER_S)
 
     def _take_in(self) -> bool:
         if self._transport.take_in():
