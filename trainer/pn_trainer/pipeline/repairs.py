@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from pn_core.formats.slots.bundle import SlotsBundle
 from pn_core.formats.slots.manifest import SlotsAudit
-from pn_trainer.evaluation.audit import AuditPlan, audit_bundle, audit_traffic, searched_auctions
+from pn_trainer.evaluation.audit import AuditPlan, audit_bundle, audit_traffic
 from pn_trainer.evaluation.gates import regret_budget
 from pn_trainer.families.learner import Learner
 from pn_trainer.pipeline.stages import Advance, Stages
@@ -26,8 +26,7 @@ def repair(run: Stages, draft: SlotsBundle, advance: Advance) -> bool:
     ):
         return False
     run.seed("tuning", run.seated_stages, run.open_stages)
-    searched = run.spec.training.searched or searched_auctions(draft, spot_check=True)
-    trial = _trial(run, draft, searched if seated_may else 0)
+    trial = _trial(run, draft, run.searched_in_audit(draft) if seated_may else 0)
     repaired = False
     if seated_may and _made_more_cautious(seated, trial):
         run.train_seated(advance)

@@ -1,7 +1,7 @@
 """One training run of a slots auction: learn in stages, repair, audit once, and store."""
 
 from pn_core.formats.slots.bundle import SlotsBundle
-from pn_trainer.evaluation.audit import AuditPlan, audit_bundle, searched_auctions
+from pn_trainer.evaluation.audit import AuditPlan, audit_bundle
 from pn_trainer.pipeline.assembly import draft_bundle, finished_bundle
 from pn_trainer.pipeline.compute import keep_freed_memory
 from pn_trainer.pipeline.repairs import repair
@@ -41,8 +41,7 @@ def train_slots(spec: SlotsSpec, workshop: Workshop, *, in_range: bool = False) 
 
     advance = workshop.bar("Auditing", 1)
     run.seed("audit")
-    searched = spec.training.searched or searched_auctions(draft, spot_check=True)
-    plan = AuditPlan(searched, in_range=in_range)
+    plan = AuditPlan(run.searched_in_audit(draft), in_range=in_range)
     bundle = finished_bundle(run, draft, audit_bundle(draft, run.market, plan, advance))
     advance(1)
     workshop.models.publish(bundle)

@@ -7,6 +7,8 @@ from functools import cached_property
 import torch
 
 from pn_core.bundles.bundle import Pool
+from pn_core.formats.slots.bundle import SlotsBundle
+from pn_trainer.evaluation.audit import searched_auctions
 from pn_trainer.families.learner import Learner, Stage
 from pn_trainer.families.truthful.open_learner import OpenLearner
 from pn_trainer.pipeline.checkpoint import Checkpoint, inputs_key
@@ -88,6 +90,10 @@ class Stages:
         crowded = self.open.weights() if self.open else {}
         named = {f"open.{name}": each for name, each in crowded.items()}
         return self.seated.weights() | self.source.weights() | named
+
+    def searched_in_audit(self, draft: SlotsBundle) -> int:
+        """How many auctions this run's audit searches for regret."""
+        return self.spec.training.searched or searched_auctions(draft, spot_check=True)
 
     def pool(self) -> Pool:
         self.seed("pool", self.seated_stages)
