@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pn_common.columns import Choices, Column
+from pn_common.currencies import MICROS_IN
 from pn_common.errors import InvalidInputError
 from pn_common.text import read_text
 
@@ -19,7 +20,7 @@ def with_spec_columns(choices: Choices, spec: Path) -> Choices:
         raise InvalidInputError(f"{spec} is not a spec: {cause}") from None
     named.pop("time", None)  # The server runs each auction now, whenever it was logged.
     unit, ignore = str(named.pop("unit", "units")).lower(), named.pop("ignore", [])
-    if unit not in ("units", "cents", "micros"):
+    if unit not in MICROS_IN:
         raise InvalidInputError(f"{spec}: the unit must be units, cents or micros")
     given = {role: _columns(spec, role, value) for role, value in named.items()}
     return Choices(
