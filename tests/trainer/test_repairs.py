@@ -46,6 +46,7 @@ def test_regret_near_the_budget_is_searched_for_longer_before_any_repair(
         open=None,
         open_stages=0,
         seed=lambda *purpose: None,
+        searched_in_audit=lambda draft: 2000,
         train_seated=trained.append,
     )
     assert repairs.repair(run, draft, lambda part: None) == repaired
