@@ -9,7 +9,7 @@ from pn_common.errors import InvalidInputError
 from pn_common.money import MAX_MICROS
 from pn_common.names import Names
 from pn_common.numerals import Numerals, is_missing
-from pn_common.text import explained, fold, quote
+from pn_common.text import explained, fold, listed, quote
 
 _USUAL_NAMES = {
     "auction": "auction auction_id request_id bid_request_id query_id search_id",
@@ -29,7 +29,7 @@ _USUAL_NAMES = {
 }
 _FLOOR_LIKE = re.compile(
     r"floor|(?<!p)reserve(?!d)|min(?:imum)?(?:bid|price|e?cpm|cpc)(?!towin)"
-    r"|(?:bid|price|cpm|cpc)min(?:imum)?$"
+    r"|(?:bid|price|cpm|cpc)min(?:imum)?$|(?:open|start|ask)(?:ing)?(?:bid(?!d)|price)"
 )
 _CURRENCY_OF_BIDS = re.compile(
     r"(?:bid|price|cpm|floor|bidfloor|reserve)?(?:currency|curr?|ccy)(?:code)?"
@@ -47,7 +47,7 @@ class BidColumns(Columns):
     def __init__(self, header: Sequence[str], choices: Choices, currency: str) -> None:
         self.money = [MoneyHeader.of(title[:600]) for title in header]
         super().__init__(header, choices, [money.name for money in self.money])
-        self.currency, self._unit = currency, choices.unit
+        self.currency, self._unit = currency, choices.unit or "units"
 
     def amounts(self) -> list[int]:
         """The places of every bid and floor."""
@@ -77,12 +77,12 @@ class BidColumns(Columns):
         self.find("floor")
         self.find_for_slots("floor", slots, _USUAL_NAMES["floor"].split())
         self.find_currencies()
-        for title in (self.header[place] for place in self.free()):
-            if _FLOOR_LIKE.search(fold(title)):
-                raise InvalidInputError(
-                    f"the column {quote(title)} looks like a floor; map it as the floor, or "
-                    "ignore it"
-                )
+        titles = [self.header[place] for place in self.free()]
+        if unused := [title for title in titles if _FLOOR_LIKE.search(fold(title))]:
+            raise InvalidInputError(
+                f"{listed(unused, 20, ' and ')} look{'s' * (len(unused) == 1)} like a floor; map "
+                "the one that is the floor, and ignore any other"
+            )
         for place in self.amounts():
             with explained(f"column {quote(self.header[place])}"):
                 self.check_currency(self.money[place].currency)

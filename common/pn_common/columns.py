@@ -26,11 +26,13 @@ class Choices:
 
     given: Mapping[str, Sequence[Column]] = field(default_factory=dict)
     ignore: Sequence[Column] = ()
-    unit: str = "units"
-    """Of the money columns whose header states none."""
+    unit: str | None = None
+    """Of the money columns whose header states none. Units of the currency, if nobody says."""
 
     @classmethod
-    def of_options(cls, pairs: Iterable[str], ignore: Iterable[str], unit: str = "units") -> Self:
+    def of_options(
+        cls, pairs: Iterable[str], ignore: Iterable[str], unit: str | None = None
+    ) -> Self:
         """From `--column ROLE=COLUMN` and `--ignore COLUMN`."""
         given: dict[str, list[Column]] = {}
         for pair in pairs:

@@ -26,15 +26,15 @@ def column_options(example: str, *, money: bool = False) -> Callable[[_Command],
 
     def add(command: _Command) -> _Command:
         @functools.wraps(command)
-        def chosen(*given: Any, column: Any, ignore: Any, unit: str = "units", **rest: Any) -> Any:
+        def chosen(*given: Any, column: Any, ignore: Any, unit: Any = None, **rest: Any) -> Any:
             from pn_common.columns import Choices
 
             return command(*given, choices=Choices.of_options(column, ignore, unit), **rest)
 
         if money:
             units = click.Choice(["units", "cents", "micros"], case_sensitive=False)
-            hint = "Of the amounts in a table, where their header states none."
-            option("--unit", type=units, default="units", help=hint)(chosen)
+            hint = "Of the amounts in a table, where their header states none.  [default: units]"
+            option("--unit", type=units, help=hint)(chosen)
         hint = "A column to set aside. May be repeated."
         option("--ignore", multiple=True, metavar="COLUMN", help=hint)(chosen)
         hint = f"The header, or position from 1, of a column, as in {example}. May be repeated."

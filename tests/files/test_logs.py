@@ -281,6 +281,11 @@ def test_amounts(saved, content, columns, price):
         ("search,seller,slot,bid\n1,a,top,1\n", "no column for 'auction' or 'bidder'"),
         (LOG.replace("floor", "min_ecpm"), "'min_ecpm' looks like a floor"),
         (LOG.replace("floor", "hard_floor"), "'hard_floor' looks like a floor"),
+        (LOG.replace("floor", "openbid"), "'openbid' looks like a floor"),
+        (
+            "auction,bidder,slot,bid,Starting price,open_bidding,opening_bid\n1,a,top,1,2,no,2",
+            "'Starting price' and 'opening_bid' look like a floor",
+        ),
         (LOG.replace("floor", "Min. CPM"), "looks like a floor"),
         (LOG.replace("zeta", ""), "line 3, column 'bidder'"),
         (LOG.replace("zeta,side", "zeta,"), "line 3, column 'slot'"),

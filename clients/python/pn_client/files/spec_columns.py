@@ -26,7 +26,7 @@ def with_spec_columns(choices: Choices, spec: Path) -> Choices:
     return Choices(
         given | dict(choices.given),
         [*_columns(spec, "ignore", ignore), *choices.ignore],
-        unit if choices.unit == "units" else choices.unit,
+        choices.unit or unit,
     )
 
 
