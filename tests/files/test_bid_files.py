@@ -127,12 +127,12 @@ def test_columns_can_be_mapped(text, columns, options):
     assert (prices(request), request.floor_micros) == (ALPHA, {})
 
 
-@pytest.mark.parametrize(("options", "sold"), [([], 0), (["--unit", "units"], 2)])
+@pytest.mark.parametrize(("options", "sold"), [([], False), (["--unit", "units"], True)])
 def test_the_command_lines_unit_takes_the_place_of_the_specs(run, tmp_path, options, sold):
     (tmp_path / "spec.toml").write_text('values.columns.unit = "cents"')
     (tmp_path / "bids.csv").write_text("bidder,women,men\na,5,5\n")
     (result,) = run(tmp_path / "bids.csv", "--spec", tmp_path / "spec.toml", "--floor", 1, *options)
-    assert len(result["awards"]) == sold
+    assert any(each["expected_payment_micros"] for each in result["bidders"]) == sold
 
 
 def test_a_no_break_space_makes_no_second_bidder_and_an_auctions_id_is_kept():
