@@ -68,19 +68,38 @@ def _pair_and_cap(shares: Tensor) -> Tensor:
     return torch.minimum(0.25 - gap, 0.75 - shares[..., 2]).amin(1)
 
 
-COMPOUND_RULES: dict[str, Slack] = {
-    rule.__name__[1:].replace("_", "-"): lambda shares, _, rule=rule: rule(shares) / _UNIT
-    for rule in (
-        _total_and_slot,
-        _runner_up,
-        _weighted_total,
-        _small_or_even,
-        _prime_slot,
-        _pair_and_cap,
-    )
-}
+def _lead(shares: Tensor) -> Tensor:
+    """The bidder with the most leads the next by at most a quarter of all the supply."""
+    first, second = shares.mean(2).topk(2).values.T
+    return 0.25 - (first - second)
+
+
+def _two_slots(shares: Tensor) -> Tensor:
+    """No bidder's two largest shares sum to over 1.3."""
+    return 1.3 - shares.topk(2).values.sum(2).amax(1)
+
+
+def _shared_first_slot(shares: Tensor) -> Tensor:
+    """Nobody has over 0.6 of the first slot, nor over 0.6 of all the supply."""
+    return 0.6 - torch.maximum(shares[..., 0], shares.mean(2)).amax(1)
+
+
+def _by_name(*rules: Callable[[Tensor], Tensor]) -> dict[str, Slack]:
+    return {
+        rule.__name__[1:].replace("_", "-"): lambda shares, _, rule=rule: rule(shares) / _UNIT
+        for rule in rules
+    }
+
+
+COMPOUND_RULES = _by_name(
+    _total_and_slot, _runner_up, _weighted_total, _small_or_even, _prime_slot, _pair_and_cap
+)
 """For three bidders and three slots. No single statistic of the scorer ranks as one of these."""
+HELD_OUT_RULES = _by_name(_lead, _two_slots, _shared_first_slot)
+"""More of that kind, on which no choice of design or setting was made."""
 
 
 def slack_of(rule: str, auction: SlotsAuction) -> Slack:
-    return Rule(rule, auction).slack if rule in RULES else (OWN_RULES | COMPOUND_RULES)[rule]
+    if rule in RULES:
+        return Rule(rule, auction).slack
+    return (OWN_RULES | COMPOUND_RULES | HELD_OUT_RULES)[rule]
