@@ -18,7 +18,7 @@ from pn_core.delivery.account import Account
 from pn_core.delivery.goals import ShareGoal
 from pn_core.delivery.ledger import LedgerShape
 from pn_core.delivery.pages import APPEARANCES, EXPOSURE
-from pn_core.delivery.tally import APPEARANCE_SAMPLE
+from pn_core.delivery.tally import appearance_rate
 from pn_core.formats.ranked.bundle import RankedBundle
 from tests.support.job_board import Auctions, Market
 
@@ -41,7 +41,8 @@ def _utility(
         won = sell_here(bundle, week.market, sent, adjustments=np.array(pushes, float).T)
         own, worth = won.ads == ad, (true.bid * true.quality * (true.ad == ad)).sum(1)
         total += float((won.exposure * worth[won.auctions] - won.paid)[own].sum())
-        sampled = np.arange(len(sent.ad)) < len(sent.ad) * APPEARANCE_SAMPLE
+        rate = appearance_rate((sent.ad >= 0).sum(1).mean())
+        sampled = np.arange(len(sent.ad)) < len(sent.ad) * rate
         for each in 0, 1:
             here, there = sent.segment == each, sent.segment[won.auctions] == each
             seen = sent.ad[(here & sampled)[:, None] & (sent.bid >= sent.floor[:, None])]

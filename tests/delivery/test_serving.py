@@ -126,6 +126,17 @@ def test_goals_are_met_shown_and_replayed(server):
     pn_trainer(server.home, "replay", "auctions")
 
 
+def test_a_few_large_auctions_put_no_bidder_out_of_reach(server):
+    serve(server, make_steered(PARITY, name="crowds"))
+    crowd = [pb.Candidate(bidder_id=f"ad{n}", bid_micros=10**6 + n) for n in range(1000)]
+    for segment, candidates, count in ("women", crowd, 250), ("men", crowd[:5], 250):
+        request = pb.RunAuctionRequest(mechanism="crowds", segment=segment, candidates=candidates)
+        for _ in range(count // 50):
+            server.auctions.BatchRunAuctions(pb.BatchRunAuctionsRequest(requests=[request] * 50))
+    states = {bidder.state for bidder in delivery(server, "crowds").goals[0].furthest}
+    assert states == {pb.GOAL_STATE_TOO_EARLY}
+
+
 def test_dry_runs_and_shadows_count_nothing_and_a_promotion_keeps_the_ledger(server):
     serve(server, make_steered(PARITY, name="kept"))
     shadow = make_steered(PARITY | {"name": "tighter", "tolerance": 0.02}, name="kept")

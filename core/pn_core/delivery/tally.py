@@ -20,10 +20,10 @@ from pn_core.delivery.pages import (
 )
 from pn_core.records import BIDDER
 
-APPEARANCE_SAMPLE = 0.1
-"""The share of auctions whose candidates are counted. All of them would cost too much."""
-_MOST_SAMPLED = 3
-"""Candidates that are counted for each auction, on average."""
+_SAMPLED_CANDIDATES = 3
+"""So many are counted for each auction, on average. All of them would cost too much."""
+_SMALL_AUCTION = 10
+"""Counting fewer candidates than this costs no less."""
 INSIDE, OUTSIDE = "in", "out"
 """The two members of a scope that counts nobody apart."""
 _SIDES = {True: INSIDE, False: OUTSIDE}
@@ -32,9 +32,12 @@ Columns = Mapping[str, Collection[str]]
 """Some candidates' values of each attribute, and their bidders under BIDDER."""
 
 
-def appearance_weight(candidates: int) -> float:
-    """A large auction is sampled so many times less often, and then counts so many times more."""
-    return max(1.0, candidates * APPEARANCE_SAMPLE / _MOST_SAMPLED)
+def appearance_rate(usual_candidates: float) -> float:
+    """The share of auctions whose candidates are counted, where they have so many on average.
+
+    An auction's own size does not enter, so every appearance has the same chance and counts as one.
+    """
+    return _SAMPLED_CANDIDATES / max(usual_candidates, _SMALL_AUCTION)
 
 
 def covered(scope: Scope, columns: Columns) -> Iterable[bool]:

@@ -16,7 +16,7 @@ from pn_core.delivery.pages import APPEARANCES, EXPOSURE
 from pn_core.delivery.plan import DeliveryPlan
 from pn_core.delivery.requests import columns_of, competitors_of, winners_of
 from pn_core.delivery.store import DeliveryStore
-from pn_core.delivery.tally import APPEARANCE_SAMPLE, Tally, appearance_weight
+from pn_core.delivery.tally import Tally, appearance_rate
 from pn_core.records import BIDDER, Request, Result
 from pn_server.engine.delivery_replica import Replica
 from pn_server.engine.hooks import Hooks
@@ -26,6 +26,7 @@ from pn_server.engine.threads import Threads
 
 _KEEP_S = 60
 """How long a version out of service, such as a pinned one, is kept after its last use."""
+_RECENT_AUCTIONS = 10_000
 _FIRST_READ_S = 3.0
 _LAST_WRITE_S = 3.0
 
@@ -38,6 +39,13 @@ class Steered:
         self.steering = replica.account.attach(bundle.version, plan, bundle.score_tables)
         self.column_of = replica.account.layout.columns.of
         self.used_s = time.monotonic()
+        self.usual_candidates, self._auctions = 0.0, 0
+
+    def note_sizes(self, sizes: Sequence[int]) -> None:
+        """Keeps `usual_candidates` at the mean of recent auctions."""
+        self._auctions = min(self._auctions, _RECENT_AUCTIONS) + len(sizes)
+        excess = sum(sizes) - self.usual_candidates * len(sizes)
+        self.usual_candidates += excess / max(self._auctions, 1)
 
 
 class Delivery(Hooks):
@@ -69,6 +77,7 @@ class Delivery(Hooks):
         ranked = [request for request in requests if request.candidates]
         candidates = [request.candidates for request in requests if request.candidates]
         sizes = [len(each.bidder_ids) for each in candidates]
+        version.note_sizes(sizes)
         segments = np.array([version.column_of(request.segment) for request in ranked], np.intp)
         columns = columns_of(candidates, version.replica.account.layout.keys)
         adjustments = version.steering.adjustments(columns, segments.repeat(sizes))
@@ -88,7 +97,7 @@ class Delivery(Hooks):
         if (version := self.steered(bundle)) is None:
             return None
         plan, layout = version.plan, version.replica.account.layout
-        tally, keys = Tally(layout), layout.keys
+        tally, keys, rate = Tally(layout), layout.keys, appearance_rate(version.usual_candidates)
         for request, result in zip(requests, results, strict=True):
             winners = winners_of(request, result, keys)
             result.goals_met, result.preference_score = version.steering.verdict(winners)
@@ -99,9 +108,9 @@ class Delivery(Hooks):
             if plan.settings.count == "awards":
                 weights = [plan.weights[award.slot_id] for award in result.awards]
                 tally.add(EXPOSURE, segment, winners, weights)
-            if random() * (weight := appearance_weight(request.size)) < APPEARANCE_SAMPLE:
+            if random() < rate:
                 seen = competitors_of(request, keys)
-                tally.add(APPEARANCES, segment, seen, [weight] * len(seen[BIDDER]))
+                tally.add(APPEARANCES, segment, seen, [1.0] * len(seen[BIDDER]))
         return partial(version.replica.count, tally, version.steering)
 
     def size_bytes(self) -> int:

@@ -14,7 +14,7 @@ from pn_core.delivery.plan import DeliveryPlan
 from pn_core.delivery.standing import GoalStanding
 from pn_core.delivery.steerer import Score
 from pn_core.delivery.steering import Steering
-from pn_core.delivery.tally import APPEARANCE_SAMPLE, Columns
+from pn_core.delivery.tally import Columns, appearance_rate
 from pn_core.formats.ranked.bundle import RankedBundle
 from pn_core.formats.ranked.pricing import price
 from pn_core.formats.ranked.ranking import Field, rank
@@ -84,7 +84,8 @@ class Window:
         known = np.array(list(map(shape.columns.of, traffic.segments.names)))
         whole = traffic.field(bundle.manifest.vocabularies)
         valid = (whole.bids >= whole.floors) & (whole.qualities > 0)
-        sampled = valid & (rng.random(len(traffic)) < APPEARANCE_SAMPLE)[traffic.auction_of_row]
+        rate = appearance_rate(float(traffic.counts.mean()))
+        sampled = valid & (rng.random(len(traffic)) < rate)[traffic.auction_of_row]
         size = max(FOLD_AUCTIONS, len(traffic) // _MOST_STEPS)
         self._steps = []
         for start in range(0, len(traffic), size):
