@@ -58,7 +58,11 @@ FLOODS = {
     "small calls": Flood(_ONE, request, 3000),
     "100 candidates": Flood(_ONE, lambda: large.candidates(100), 3000),
     "100 candidates, 20 connections": Flood(_ONE, lambda: large.candidates(100), 3000, 20),
+    "100 candidates, 200 connections": Flood(_ONE, lambda: large.candidates(100), 3000, 200),
+    "small calls, 20 connections": Flood(_ONE, request, 5000, 20),
+    "4,096 bids, 20 connections": Flood(_ONE, lambda: large.bids(4096), 400, 20),
     "4,096 bids": Flood(_ONE, lambda: large.bids(4096), 100),
+    "4,096 bids, many at once": Flood(_ONE, lambda: large.bids(4096), 2000),
     "800 bids": Flood(_ONE, lambda: large.bids(800), 100),
     "3,500 bids, 160 unknown slots": Flood(_ONE, lambda: large.unknown_slots(3500, 160), 100),
     "512 bids, 256 unknown slots": Flood(_ONE, lambda: large.unknown_slots(512, 256), 100),
@@ -74,6 +78,12 @@ FLOODS = {
         _ONE, lambda: large.candidates(4096, attributes=16, id_length=256, explain=True), 100
     ),
     "batches of 4,096 small": Flood(_BATCH, lambda: large.batch_of(request(), 4096), 100),
+    "batches of 4,096 small, 20 connections": Flood(
+        _BATCH, lambda: large.batch_of(request(), 4096), 400, 20
+    ),
+    "batches of 50 by 4,096 bids, 20 connections": Flood(
+        _BATCH, lambda: large.batch_of(large.bids(4096), 50), 100, 20
+    ),
     "batches of 256 by 500 bids": Flood(_BATCH, lambda: large.batch_of(large.bids(500), 256), 50),
     "batches of 50 by 4,096 bids": Flood(_BATCH, lambda: large.batch_of(large.bids(4096), 50), 50),
     "batches of 1,200 by 100 candidates": Flood(

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from pn_common.commands import HELP, option, run
-from pn_server.settings import DEFAULT_WAIT_MS, Settings
+from pn_server.settings import Settings
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -44,7 +44,7 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 @option(
     "--max-wait-ms",
     type=click.FloatRange(min=1),
-    default=DEFAULT_WAIT_MS,
+    default=20,
     help="The estimated work that may wait ahead of a small call before RESOURCE_EXHAUSTED.",
 )
 @option(

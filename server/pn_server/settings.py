@@ -6,7 +6,8 @@ from pathlib import Path
 MAX_BATCH = 4096
 MAX_MESSAGE_BYTES = 8 * 2**20
 MAX_ANSWER_BYTES = 32 * 2**20
-DEFAULT_WAIT_MS = 20
+WINDOW_BYTES = 64 * 2**10
+"""What a caller can send, of one call or on one connection, before the worker asks for more."""
 DRAIN_S = 10
 """How long calls in flight have to finish after SIGTERM."""
 

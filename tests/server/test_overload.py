@@ -7,7 +7,8 @@ from types import SimpleNamespace
 import grpc
 import psutil
 
-from pn_server.engine.queues import Queues
+from pn_server.api.turns import Turns
+from pn_server.engine.queues import SLICE_US, Queues
 from preferencenet.v1 import auction_pb2 as pb
 from tests.server.calls import big_batch, helper_of, refused, request, send_one_thorough
 from tests.support.server import eventually, running_server
@@ -74,5 +75,22 @@ def test_a_few_calls_of_idle_connections_overtake_another_connections_backlog():
     queues = Queues(wait_us=10**6, most_calls=1000)
     for peer in ["flood"] * 100 + [*"aabcdefghi"]:
         queues.admit(SimpleNamespace(peer=peer, cost_us=100.0))
-    queue = queues.next_turn()
+    queue = queues.next_turn(SLICE_US)
     assert [queue.pop().peer for _ in range(110)] == [*"abcdefgh", *["flood"] * 100, "a", "i"]
+
+
+def test_a_flood_that_fills_the_queue_leaves_room_for_an_idle_connection():
+    queues = Queues(wait_us=10_000, most_calls=1000)
+    for _ in range(100):
+        queues.admit(SimpleNamespace(peer="flood", cost_us=100.0))
+    assert not queues.small.has_place("flood")
+    queues.admit(SimpleNamespace(peer="idle", cost_us=100.0))
+    assert not queues.small.has_place("idle")
+    assert queues.next_turn(SLICE_US).pop().peer == "idle"
+
+
+def test_connections_take_turns_and_each_keeps_its_own_order():
+    turns = Turns()
+    for call in "a1", "a2", "a3", "b1", "b2", "c1":
+        turns.add(call[0], call)
+    assert [turns.take() for _ in range(turns.waiting)] == ["a1", "b1", "c1", "a2", "b2", "a3"]

@@ -1,25 +1,38 @@
-"""Limiting how many large requests are received at once.
+"""Pacing the arrival of large requests.
 
 gRPC says nothing of a message's size until it is whole. It then copies it on the event loop, in the
 order of arrival, so a small call would wait behind every large message that came before it. The
-best guess of a message's size is that of the last one on its connection.
+best guess of a message's size is that of the last one from its sender.
 """
 
 import asyncio
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable
+from time import monotonic
 from typing import NamedTuple
 
 from pn_server.api.transport import Call
+from pn_server.api.turns import Turns
 from pn_server.engine.memory import SMALL_BYTES, Memory
+from pn_server.errors import OverloadedError
+from pn_server.settings import WINDOW_BYTES
 
-_AT_ONCE, _AT_ONCE_BYTES = 4, 6 * 2**20
-_SLOW_SENDER_S = 0.1
-"""A message that takes longer to arrive stops holding the others back."""
-_KNOWN_CONNECTIONS = 20_000
+_BYTES_A_SECOND = 160e6
+"""About four times as many as a worker can run auctions on."""
+_AHEAD_S = 0.005
+"""How far a burst may run ahead of that rate."""
+_FIRST_MESSAGE_S = 0.02
+"""A sender's first message that takes longer to arrive stops holding other senders' back."""
+_MOST_WAITING = 512
+"""Calls that are likely to be large. gRPC holds the start of each in memory."""
+_KNOWN_SENDERS = 20_000
+
+Sender = tuple[str, str]
+"""A connection, and the method that it calls."""
 
 
-class _Waiting(NamedTuple):
+class Arrival(NamedTuple):
+    sender: Sender
     call: Call
     start: Callable[[Call], None]
     refuse: Callable[[Call, Exception], None]
@@ -29,61 +42,79 @@ class Arrivals:
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
         self._loop = asyncio.get_running_loop()
-        self._sizes: dict[str, int] = {}
-        """Of each connection's last message."""
-        self._arriving: dict[Call, tuple[int, asyncio.TimerHandle]] = {}
-        self._arriving_bytes = 0
-        self._waiting: deque[_Waiting] = deque()
+        self._sizes: dict[Sender, int] = {}
+        """Of each sender's last message."""
+        self._large: Turns[Arrival] = Turns()
+        self._due_s = 0.0
+        """When the large messages so far will have used up the rate."""
+        self._timer: asyncio.TimerHandle | None = None
+        self._unknown: OrderedDict[Sender, deque[Arrival]] = OrderedDict()
+        """The calls of senders that have no message yet, the newest sender last."""
+        self._first: Call | None = None
+        """The one of those whose message is arriving."""
 
-    def admit(
-        self, call: Call, start: Callable[[Call], None], refuse: Callable[[Call, Exception], None]
-    ) -> None:
-        """Start a call now, or when there is room for its message, or refuse it."""
-        size = self._sizes.get(call.peer)
-        if size is None:  # A connection's first call never waits. Its next ones may.
-            if len(self._sizes) >= _KNOWN_CONNECTIONS:
-                self._sizes.clear()
-            self._sizes[call.peer] = _AT_ONCE_BYTES
-            start(call)
+    def admit(self, arrival: Arrival) -> None:
+        """Start a call now, or when it is its turn, or refuse it."""
+        size = self._sizes.get(arrival.sender)
+        if size is None:
+            arrival.call.hold_back()
+            self._unknown.setdefault(arrival.sender, deque()).append(arrival)
+            self._start_first(after=None)
         elif size <= SMALL_BYTES:
-            start(call)
+            arrival.start(arrival.call)
+        elif self._large.waiting >= _MOST_WAITING:
+            cause = f"{_MOST_WAITING} large calls are waiting; retry later or elsewhere"
+            arrival.refuse(arrival.call, OverloadedError(cause))
         else:
-            call.hold_back()
-            self._waiting.append(_Waiting(call, start, refuse))
-            self._start_waiting()
+            arrival.call.hold_back()
+            self._large.add(arrival.call.peer, arrival)
+            if self._timer is None:
+                self._start_large()
 
-    def arrived(self, call: Call, message: bytes | None) -> None:
-        guess, size = self._sizes.get(call.peer, 0), len(message) if message else 0
-        self._sizes[call.peer] = size
-        if size <= SMALL_BYTES < guess:  # The connection's other calls need not wait after all.
-            self._waiting = deque(sorted(self._waiting, key=lambda w: w.call.peer != call.peer))
-            self._start_waiting()
-        if self._arriving:
-            self._release(call)
+    def arrived(self, sender: Sender, call: Call, size: int) -> None:
+        if len(self._sizes) >= _KNOWN_SENDERS:
+            self._sizes.clear()
+        self._sizes[sender] = size
+        if self._first:
+            for arrival in self._unknown.pop(sender, ()):
+                if not arrival.call.has_ended:
+                    self.admit(arrival)
+            self._start_first(after=call)
 
-    def _release(self, call: Call) -> None:
-        if entry := self._arriving.pop(call, None):
-            self._arriving_bytes -= entry[0]
-            entry[1].cancel()
-        self._start_waiting()
+    def _start_first(self, after: Call | None) -> None:
+        """First messages come one at a time, since any of them may be large.
 
-    def _start_waiting(self) -> None:
-        while self._waiting:
-            call, start, refuse = self._waiting[0]
-            size = self._sizes.get(call.peer, 0)
+        The newest sender goes first, so that a crowd of slow ones before it does not hold it up.
+        """
+        if self._first is not after:
+            return
+        self._first = None
+        while self._unknown and not self._first:
+            sender, line = self._unknown.popitem()
+            _, call, start, _ = line.popleft()
+            if line:
+                self._unknown[sender] = line
+                self._unknown.move_to_end(sender, last=False)
+            if not call.has_ended:
+                self._first = call
+                self._loop.call_later(_FIRST_MESSAGE_S, self._start_first, call)
+                start(call)
+
+    def _start_large(self) -> None:
+        self._timer = None
+        now_s = monotonic()
+        self._due_s = max(self._due_s, now_s)
+        while self._large.waiting and self._due_s < now_s + _AHEAD_S:
+            sender, call, start, refuse = self._large.take()
+            size = self._sizes.get(sender, 0)
             if call.has_ended:
-                pass
-            elif size <= SMALL_BYTES:
-                start(call)
-            elif self._memory.is_full:
+                continue
+            if size > SMALL_BYTES and self._memory.is_full:
+                # Its start has been received all the same, and its sender may at once try again.
+                size = min(size, WINDOW_BYTES)
                 refuse(call, self._memory.refusal())
-            elif self._arriving and (
-                self._arriving_bytes + size > _AT_ONCE_BYTES or len(self._arriving) >= _AT_ONCE
-            ):
-                return
             else:
-                timer = self._loop.call_later(_SLOW_SENDER_S, self._release, call)
-                self._arriving[call] = size, timer
-                self._arriving_bytes += size
                 start(call)
-            self._waiting.popleft()
+            self._due_s += size / _BYTES_A_SECOND
+        if self._large.waiting:
+            self._timer = self._loop.call_later(self._due_s - now_s, self._start_large)

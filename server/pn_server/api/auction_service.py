@@ -110,8 +110,8 @@ class AuctionService:
             bundle = await self._loaders.run(self._registry.newest, name)
         return pb.GetMechanismResponse(mechanism=mechanism_message(bundle, route))
 
-    def _require_place(self, _: Call) -> None:
-        if (queue := self._engine.queues.small).is_full:
+    def _require_place(self, call: Call) -> None:
+        if not (queue := self._engine.queues.small).has_place(call.peer):
             raise queue.refusal()
 
     def _submit(self, job: Job, call: Call) -> None:

@@ -14,7 +14,7 @@ from google.protobuf.message_factory import GetMessageClass
 from grpc import StatusCode
 
 from pn_common.errors import InvalidInputError
-from pn_server.api.arrivals import Arrivals
+from pn_server.api.arrivals import Arrival, Arrivals
 from pn_server.api.framing import parse
 from pn_server.api.security import RIGHTS_BY_METHOD, Tokens
 from pn_server.api.transport import Call
@@ -140,7 +140,7 @@ class Method:
         if self._gives_stream:  # It may be quiet for as long as it likes.
             self._start(call)
         else:
-            self._arrivals.admit(call, self._start, self.fail)
+            self._arrivals.admit(Arrival((call.peer, self.name), call, self._start, self.fail))
 
     def _start(self, call: Call) -> None:
         if self._is_unparsed and self._is_plain:
@@ -169,12 +169,12 @@ class Method:
             self._behaviour(_present(message), call)
         except Exception as error:
             self.fail(call, error)
-        self._arrivals.arrived(call, message)
+        self._arrivals.arrived((call.peer, self.name), call, len(message or b""))
 
     async def _read(self, call: Call) -> bytes | None:
         message = await call.read()
         if message is not None and not self._gives_stream:
-            self._arrivals.arrived(call, message)
+            self._arrivals.arrived((call.peer, self.name), call, len(message))
         return message
 
     async def _answer(self, call: Call) -> None:

@@ -17,7 +17,14 @@ from google.protobuf.message import Message
 from grpc import ServerCertificateConfiguration, StatusCode, ssl_server_certificate_configuration
 from grpc._cython import cygrpc  # type: ignore[attr-defined]
 
+from pn_server.api.turns import Turns
+
 _ACCEPTED_AT_ONCE = 64
+_STARTED_AT_ONCE = 32
+_MANY_WAITING = 512
+"""Past so many calls that wait for their turn, the memory that they take is worth guarding."""
+_MOST_WAITING = 8192
+"""Past so many, further ones are left with gRPC for longer."""
 _TURN_S = 0.002
 """How long events are handled before the event loop goes on to its other work."""
 _NOTHING = cygrpc.CompletionType.queue_timeout
@@ -174,6 +181,7 @@ class Transport:
         self.reading: dict[Call, None] = {}
         """The calls that are waiting for a message, in the order that they began to."""
         self._may_wait = threading.Semaphore(0)
+        self._turns: Turns[Call] = Turns()
 
     def bind(self, address: str, key_and_certificate: tuple[bytes, bytes] | None) -> bool:
         credentials = None
@@ -200,12 +208,26 @@ class Transport:
     def take_in(self) -> bool:
         """Handle what has happened, without waiting. Says whether anything had."""
         until_s, handled = monotonic() + _TURN_S, False
+        while self._handle_events(until_s) or self._turns.waiting:
+            self._start_some()
+            handled = True
+            if monotonic() > until_s:
+                break
+        return handled
+
+    def _handle_events(self, until_s: float) -> bool:
+        handled = False
         while (event := self._queue.poll(0)).completion_type != _NOTHING:
             event.tag(event)
             handled = True
             if monotonic() > until_s:
                 break
         return handled
+
+    def _start_some(self) -> None:
+        for _ in range(min(self._turns.waiting, _STARTED_AT_ONCE)):
+            if not (call := self._turns.take()).has_ended:
+                self._accept(call)
 
     def rest(self) -> None:
         if not self._resting:
@@ -226,7 +248,12 @@ class Transport:
         if not self._stopping:
             self._server.request_call(self._queue, self._queue, self._arrived)
         if event.success:
-            self._accept(Call(event, self.reading))
+            call = Call(event, self.reading)
+            self._turns.add(call.peer, call)
+            if self._turns.waiting > _MANY_WAITING:
+                call.hold_back()
+            if self._turns.waiting > _MOST_WAITING:
+                self._start_some()
 
     def _wait(self, wake: Callable[[], None]) -> None:
         def hand_over(event: Any) -> None:

@@ -17,7 +17,7 @@ from pn_server.engine.helper import Helper
 from pn_server.engine.jobs import BYTE_US, MESSAGE_US, Auction, Job
 from pn_server.engine.memory import SMALL_BYTES, Memory
 from pn_server.engine.pacer import Pacer
-from pn_server.engine.queues import SLICE_US, Queue, Queues
+from pn_server.engine.queues import Queue, Queues
 from pn_server.engine.reader import LOOP_US, Reader, Unloaded
 from pn_server.engine.record import PendingRecord
 from pn_server.engine.recorder import Recorder
@@ -70,24 +70,24 @@ class Engine:
             self._recorder.meter.add("pn_expired_auctions", (), len(job.messages))
             self._refuse(job, ExpiredError())
 
-    def _compute(self) -> bool:
+    def _compute(self, slice_us: float) -> bool:
         """Run one slice, and say whether there was anything to run."""
-        queue = self.queues.next_turn()
+        queue = self.queues.next_turn(slice_us)
         if queue is None:
             return self._shadows.run_some()
         jobs: list[Job] = []
         try:
-            self._run_slice(queue, jobs)
+            self._run_slice(queue, jobs, slice_us / self._slowness)
         except Exception as error:  # A bug must not leave its callers waiting.
             refusal = for_caller(error)
             for job in jobs:
                 self._refuse(job, refusal)
         return True
 
-    def _run_slice(self, queue: Queue, jobs: list[Job]) -> None:
+    def _run_slice(self, queue: Queue, jobs: list[Job], slice_us: float) -> None:
         """Concurrent calls are run together. Those that end here also share one log write."""
         groups: dict[Bundle, list[Auction]] = {}
-        slice_us = room_us = SLICE_US / self._slowness
+        room_us = slice_us
         now_s, cpu_s = monotonic(), thread_time()
         while queue.jobs and (not jobs or queue.jobs[0].queued_us <= room_us):
             job = queue.pop()

@@ -11,16 +11,18 @@ from contextlib import contextmanager
 from time import monotonic
 
 from pn_server.api.transport import Transport
-from pn_server.engine.queues import Queues
+from pn_server.engine.queues import SLICE_US, Queues
 from pn_server.engine.rush import Rush
 
-_LEAST_GATHER_S, _MOST_GATHER_S = 0.002, 0.016
+_LEAST_GATHER_S, _MOST_GATHER_S = 0.002, 0.008
 _GATHER_RATIO = 4
 
 
 class Pacer:
-    def __init__(self, transport: Transport, compute: Callable[[], bool], queues: Queues) -> None:
-        """`compute` runs one slice, and says whether there was any."""
+    def __init__(
+        self, transport: Transport, compute: Callable[[float], bool], queues: Queues
+    ) -> None:
+        """`compute` runs a slice of so many microseconds, and says whether there was any work."""
         self._transport, self._compute, self._queues = transport, compute, queues
         self._loop = asyncio.get_running_loop()
         self._rush = Rush()
@@ -51,7 +53,9 @@ class Pacer:
                 if len(self._queues) > 1:
                     self._rush.prolong()
                 started_s = monotonic()
-                busy = (not self._paused and self._compute()) or arriving
+                # Long slices cost less for each call, but any call still to be taken in waits.
+                slice_us = SLICE_US / 2 if arriving else SLICE_US
+                busy = (not self._paused and self._compute(slice_us)) or arriving
                 self._gathering_since_s = now_s = monotonic()
                 self._gather_s = max(now_s - started_s, _LEAST_GATHER_S)
         finally:

@@ -15,7 +15,8 @@ SMALL_US = 320.0
 _MEDIUM_WAITS, _LARGE_WAITS = 10, 200
 """How many times longer than a small call the others may wait."""
 _MOST_OVERTAKERS = 8
-"""In each turn, so many small calls of otherwise idle connections go ahead of a backlog."""
+"""In each turn, so many small calls of otherwise idle connections go ahead of a backlog, and
+are taken even if it fills the queue."""
 
 
 class Queue:
@@ -30,9 +31,13 @@ class Queue:
         self.overtakers = 0
         """Since its last turn."""
 
-    @property
-    def is_full(self) -> bool:
-        return self.queued_us >= self.wait_us or len(self.jobs) >= self._most_calls
+    def has_place(self, peer: str) -> bool:
+        """Whether it takes another call of this connection."""
+        has_time = self.queued_us < self.wait_us or self._may_overtake(peer)
+        return has_time and len(self.jobs) < self._most_calls
+
+    def _may_overtake(self, peer: str) -> bool:
+        return self._is_small and peer not in self._by_peer and self.overtakers < _MOST_OVERTAKERS
 
     def refusal(self) -> OverloadedError:
         return OverloadedError(
@@ -43,13 +48,12 @@ class Queue:
     def push(self, job: Job, cost_us: float) -> None:
         job.queued_us = cost_us
         self.queued_us += cost_us
-        self._by_peer[job.peer] = own = self._by_peer.get(job.peer, 0) + 1
-        may_overtake = own == 1 and self._is_small and self.queued_us > SLICE_US
-        if may_overtake and self.overtakers < _MOST_OVERTAKERS:
+        if self.queued_us > SLICE_US / 2 and self._may_overtake(job.peer):
             self.jobs.insert(self.overtakers, job)
             self.overtakers += 1
         else:
             self.jobs.append(job)
+        self._by_peer[job.peer] = self._by_peer.get(job.peer, 0) + 1
 
     def pop(self) -> Job:
         job = self.jobs.popleft()
@@ -77,7 +81,7 @@ class Queues:
         for queue in self.small, self._medium, self._large:
             if cost_us > queue.largest_us:
                 continue
-            if not queue.is_full:
+            if queue.has_place(job.peer):
                 break
             if not job.is_patient:
                 raise queue.refusal()
@@ -88,11 +92,11 @@ class Queues:
         cost_us = job.cost_us
         (self._medium if cost_us <= SLICE_US else self._large).push(job, cost_us)
 
-    def next_turn(self) -> Queue | None:
+    def next_turn(self, slice_us: float) -> Queue | None:
         """Small calls go first, but after a queue's worth of them the others get a slice."""
         others_wait = self._medium.jobs or self._large.jobs
         if self.small.jobs and not (others_wait and self._small_us >= self.small.wait_us):
-            self._small_us += min(self.small.queued_us, SLICE_US)
+            self._small_us += min(self.small.queued_us, slice_us)
             self.small.overtakers = 0
             return self.small
         self._small_us = 0.0

@@ -3,7 +3,7 @@
 import resource
 from contextlib import suppress
 
-from pn_server.settings import DEFAULT_WAIT_MS, MAX_MESSAGE_BYTES, Settings
+from pn_server.settings import MAX_MESSAGE_BYTES, WINDOW_BYTES, Settings
 
 _OWN_DESCRIPTORS = 192
 """Kept from connections, for the auction log, bundles, the stores, metrics and gRPC itself."""
@@ -11,27 +11,22 @@ _MOST_DESCRIPTORS = 16_384
 """Each connection also takes memory."""
 _PING_EVERY_MS, _PING_TIMEOUT_MS = 30_000, 20_000
 _HANDSHAKE_MS = 20_000
-_CALLS_A_MS = 13
-"""About as many as a worker can answer or refuse."""
-_WINDOW_BYTES = 256 * 2**10
-"""What a caller can send, of one call or on one connection, before the worker asks for more."""
 
 
 def grpc_options(settings: Settings) -> list[tuple[str, int]]:
     open_calls = min(settings.max_queue, 2**30) + 1024
-    own_calls = int(_CALLS_A_MS * min(max(settings.max_wait_ms, DEFAULT_WAIT_MS), 2**20))
     options = [
         ("grpc.so_reuseport", int(settings.workers > 1)),
         ("grpc.enable_channelz", 0),
-        # Past this, a caller holds its calls back, so its flood cannot pile up ahead of others.
-        ("grpc.max_concurrent_streams", min(open_calls, own_calls)),
+        # Past this, a caller holds its calls back, and so does not meet the next limit alone.
+        ("grpc.max_concurrent_streams", open_calls),
         ("grpc.http.overload_protection", 0),  # It resets calls that keep to that limit, too.
         # Calls that the loop has yet to take in. Past these, gRPC itself cancels new ones.
         ("grpc.server.max_pending_requests", open_calls),
         ("grpc.server.max_pending_requests_hard_limit", open_calls + 512),
         # Left to itself, gRPC widens the window to megabytes, and gathers so much of every call.
         ("grpc.http2.bdp_probe", 0),
-        ("grpc.http2.lookahead_bytes", _WINDOW_BYTES),
+        ("grpc.http2.lookahead_bytes", WINDOW_BYTES),
         ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
         ("grpc.max_allowed_incoming_connections", _most_connections()),
         ("grpc.server_handshake_timeout_ms", _HANDSHAKE_MS),

@@ -1,0 +1,55 @@
+"""Which calls start to receive their messages, and when."""
+
+import asyncio
+from unittest.mock import Mock
+
+from pn_server.api.arrivals import Arrival, Arrivals
+from pn_server.engine.memory import Memory
+from pn_server.settings import MAX_MESSAGE_BYTES
+
+
+class Door:
+    """Between two awaits no timer can fire, so what has started by then is certain."""
+
+    def __init__(self):
+        self.arrivals, self.started, self.refused = Arrivals(Memory()), [], []
+
+    def call(self, peer):
+        call = Mock(peer=peer, has_ended=False)
+        refuse = lambda call, error: self.refused.append(str(error))  # noqa: E731
+        self.arrivals.admit(Arrival((peer, "method"), call, self.started.append, refuse))
+        return call
+
+    def arrive(self, call, size):
+        self.arrivals.arrived((call.peer, "method"), call, size)
+
+
+def test_first_messages_come_one_at_a_time_and_a_silent_sender_holds_nobody_for_good():
+    async def check():
+        door = Door()
+        silent, older, newer, again = map(door.call, ["silent", "older", "newer", "newer"])
+        assert door.started == [silent]
+        while len(door.started) == 1:
+            await asyncio.sleep(0)
+        assert door.started == [silent, newer]
+        door.arrive(newer, 100)
+        assert door.started == [silent, newer, again, older]
+
+    asyncio.run(check())
+
+
+def test_large_messages_wait_or_are_refused_while_small_ones_pass():
+    async def check():
+        door = Door()
+        door.arrive(door.call("large"), MAX_MESSAGE_BYTES)
+        door.arrive(door.call("small"), 100)
+        door.started.clear()
+        large, small = [door.call("large") for _ in range(520)], door.call("small")
+        assert door.started == [large[0], small]
+        assert door.refused == ["512 large calls are waiting; retry later or elsewhere"] * 7
+        large[1].has_ended = True
+        while len(door.started) == 2:
+            await asyncio.sleep(0)
+        assert door.started[2] is large[2]
+
+    asyncio.run(check())
