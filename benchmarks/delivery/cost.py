@@ -93,7 +93,7 @@ def _case(bundle: RankedBundle, *, many: bool = False) -> Iterator[_Case]:
     """A server of its own, so that its work in the background is not charged to another case."""
     with tempfile.TemporaryDirectory() as folder:
         url = f"sqlite:///{folder}/delivery.db"
-        if many:
+        if many and bundle.delivery:
             _fill(url, bundle)
         traffic = _from_many_bidders() if many else _traffic(requests_of(CANDIDATES))
         with serving([bundle], "--delivery", url) as (server, _):
@@ -112,12 +112,14 @@ def _case(bundle: RankedBundle, *, many: bool = False) -> Iterator[_Case]:
     help="MLServer's own virtual environment, to compare with it. It is created if it is missing.",
 )
 def main(seconds: float, latency_seconds: int, mlserver: Path | None) -> None:
-    plain, large = make_ranked(), f"the same, with {BIDDERS:,} bidders in the ledger"
+    plain, large = make_ranked(), f"parity and a share, {BIDDERS:,} bidders in the ledger"
+    unsteered = f"no goals, {BIDDERS:,} bidders"
     with ExitStack() as stack:
         cases = {
             "no goals": stack.enter_context(_case(plain)),
             "parity": stack.enter_context(_case(make_steered(PARITY))),
             "parity and a share": stack.enter_context(_case(make_steered())),
+            unsteered: stack.enter_context(_case(plain, many=True)),
             large: stack.enter_context(_case(make_steered(), many=True)),
         }
         # Taking turns spreads the machine's slow moments over all of them.
@@ -128,7 +130,8 @@ def main(seconds: float, latency_seconds: int, mlserver: Path | None) -> None:
             limit_us = mlserver_us(mlserver, job, 3 * seconds) / 2
         for title in cases:
             cpu_us = median(each[title][0] for each in rounds)
-            added = median(each[title][0] / each["no goals"][0] for each in rounds) - 1
+            same_requests = unsteered if title in (unsteered, large) else "no goals"
+            added = median(each[title][0] / each[same_requests][0] for each in rounds) - 1
             report(title, f"{cpu_us:.0f} µs, {added:+.0%}", "+25%", added <= 0.25)
             if limit_us:
                 report("  beside half of MLServer's", "", f"{limit_us:.0f} µs", cpu_us <= limit_us)

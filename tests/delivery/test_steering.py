@@ -178,14 +178,14 @@ def test_pushes_follow_their_bidders_into_a_ledger_that_is_read_afresh():
 
 def test_rows_are_found_as_a_dictionary_finds_them_while_members_come_and_go(monkeypatch):
     monkeypatch.setattr(rows_module, "_FEW", 20)
-    monkeypatch.setattr(rows_module, "_SLOTS_EACH", 1)
+    monkeypatch.setattr(rows_module, "_LOW_BITS", 127)
     rng, rows = np.random.default_rng(0), rows_module.Rows()
     for step in range(500):
         changed, *asked = map(str, rng.integers(100, size=40))
         if changed in rows:
             del rows[changed]
         else:
-            rows[changed] = step
+            rows[changed] = step % 127
         assert rows.find(iter(asked)).tolist() == [rows.get(name, -1) for name in asked]
 
 

@@ -96,6 +96,5 @@ class Account:
                 for steering in self.steerings.values():
                     for steerer in steering.of_scope(scope):
                         steerer.forget(released)
-                        steerer.refresh(rows)
-                        steerer.rescore(rows)
+                        steerer.review(rows)
                 yield

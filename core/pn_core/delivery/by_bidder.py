@@ -69,7 +69,11 @@ class _ByBidder(Steerer):
         self._make_room(len(self.book.names))
         self._set_pushes(rows, strengths * within_reach, directions)
 
-    def rescore(self, rows: Ints) -> None:
+    def review(self, rows: Ints) -> None:
+        self._steer(rows)
+        self._note_verdicts(rows)
+
+    def _note_verdicts(self, rows: Ints) -> None:
         exposure, audience = self.book.counts[rows, EXPOSURE, :-1], self.ledger.audience
         judged = self._has_enough(exposure, audience)
         misses, scores = self._judge(shares(exposure[judged]), audience)
@@ -156,7 +160,7 @@ class Parity(_ByBidder):
     def refresh(self, rows: Ints) -> None:
         self._steer(rows)
         # Only the window's moving on takes exposure away, and a sweep follows that.
-        self.rescore(rows[sums(self.book.counts[rows, EXPOSURE]) >= self.goal.min_exposure])
+        self._note_verdicts(rows[sums(self.book.counts[rows, EXPOSURE]) >= self.goal.min_exposure])
 
     def _distance(self, mix: Floats, audience: Floats) -> Floats:
         return gaps(mix, audience) - self.goal.tolerance

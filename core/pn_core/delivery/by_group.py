@@ -110,7 +110,8 @@ class LearnedByGroup(Steerer):
         each = np.full(len(table), strength)
         self._set_pushes(np.arange(len(table)), each, direction.reshape(table.shape))
 
-    def rescore(self, rows: Ints) -> None:
+    def review(self, rows: Ints) -> None:
+        self.refresh(rows)
         score = self._judge(self._exposure())
         self.scores = {} if score is None else dict.fromkeys(self._values, score)
         self.missing = {value for value, each in self.scores.items() if each < PASS_MARK}

@@ -10,7 +10,8 @@ from pn_core.arrays import Ints
 NO_ROW = -1
 _FEW = 4096
 """A dictionary of up to so many names stays in the processor's cache."""
-_SLOTS_EACH = 4
+_LOW_BITS = 2**21 - 1
+"""Several times the most rows that a book has, so that few names share these bits of a hash."""
 
 
 class Rows(dict[str, int]):
@@ -22,7 +23,7 @@ class Rows(dict[str, int]):
     """
 
     _known: Ints | None = None
-    """[slots, 2]: a hash and its row."""
+    """By the low bits of a hash: its other bits, and in place of the low ones its row plus 1."""
 
     @property
     def known_bytes(self) -> int:
@@ -32,17 +33,17 @@ class Rows(dict[str, int]):
         """NO_ROW for those that have none."""
         if len(self) <= _FEW:
             return self._look_up(members)
-        if self._known is None or len(self._known) < _SLOTS_EACH * len(self):
-            self._known = np.full((2 * _SLOTS_EACH * len(self), 2), NO_ROW)  # No hash is -1.
+        if self._known is None:
+            self._known = np.zeros(_LOW_BITS + 1, np.int64)
         names = members if isinstance(members, list) else list(members)
         hashes = np.fromiter(map(hash, names), np.int64, len(names))
-        slots = hashes % len(self._known)
-        found = self._known.take(slots, axis=0)
-        if len(missed := np.flatnonzero(found[:, 0] != hashes)):
-            found[missed, 0] = hashes[missed]
-            found[missed, 1] = self._look_up(map(names.__getitem__, missed.tolist()))
-            self._known[slots[missed]] = found[missed]
-        return found[:, 1]
+        slots = hashes & _LOW_BITS
+        high_bits = hashes ^ slots
+        found: Ints = self._known.take(slots) ^ high_bits
+        if len(missed := (found & ~_LOW_BITS).nonzero()[0]):
+            found[missed] = self._look_up(map(names.__getitem__, missed.tolist())) + 1
+            self._known[slots[missed]] = high_bits[missed] | found[missed]
+        return found - 1
 
     def __setitem__(self, name: str, row: int) -> None:
         super().__setitem__(name, row)
@@ -54,7 +55,7 @@ class Rows(dict[str, int]):
 
     def _forget(self, name: str) -> None:
         if self._known is not None:
-            self._known[hash(name) % len(self._known), 0] = -1
+            self._known[hash(name) & _LOW_BITS] = ~hash(name)
 
     def _look_up(self, members: Iterable[str]) -> Ints:
         return np.fromiter(map(self.get, members, repeat(NO_ROW)), np.intp)

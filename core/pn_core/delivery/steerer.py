@@ -48,8 +48,9 @@ class Steerer(ABC):
     def refresh(self, rows: Ints) -> None:
         """Brings the pushes up to date after these rows of the book have changed."""
 
-    def rescore(self, rows: Ints) -> None:  # noqa: B027 (A share is judged in `refresh`.)
-        """Brings the verdicts up to date. It may run a graph, so auctions never wait for it."""
+    def review(self, rows: Ints) -> None:
+        """Also brings the verdicts up to date. It may run a graph, so no auction waits for it."""
+        self.refresh(rows)
 
     @abstractmethod
     def report(self, limit: int) -> Callable[[], GoalStanding]:

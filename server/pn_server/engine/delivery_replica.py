@@ -26,7 +26,8 @@ _log = logging.getLogger(__name__)
 _TICK_S = 0.25
 _IDLE_SYNC_S = 1.0
 _STEP_PAUSE_S = 0.001
-_SWEEP_PAUSE_S = 0.02
+_SWEEP_PAUSE_S = 0.05
+"""A sweep need not hurry, since a member's pushes are also renewed whenever it is counted."""
 _COMPACT_EVERY = 256
 """Entries. The worker that writes the last of so many does it for all."""
 _MANY_MEMBERS = 5000
