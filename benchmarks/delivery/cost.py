@@ -136,6 +136,8 @@ def main(seconds: float, latency_seconds: int, mlserver: Path | None) -> None:
             if limit_us:
                 report("  beside half of MLServer's", "", f"{limit_us:.0f} µs", cpu_us <= limit_us)
         runs = {"no goals": Run(), large: Run()}
+        for title in cases.keys() - runs.keys():  # Even an idle server takes turns on the core.
+            cases[title].server.process.kill()
         for _ in range(latency_seconds // 10):
             runs["no goals"].latencies_s += cases["no goals"].at_half_capacity(3)
             runs[large].latencies_s += cases[large].at_half_capacity(10)

@@ -25,7 +25,7 @@ from pn_server.engine.threads import Threads
 _log = logging.getLogger(__name__)
 _TICK_S = 0.25
 _IDLE_SYNC_S = 1.0
-_STEP_PAUSE_S = 0.001
+_STEP_PAUSE_S, _LARGE_PAGE_PAUSE_S = 0.001, 0.006
 _SWEEP_PAUSE_S = 0.05
 """A sweep need not hurry, since a member's pushes are also renewed whenever it is counted."""
 _COMPACT_EVERY = 256
@@ -120,7 +120,7 @@ class Replica:
                 for page in self.account.fold(time.time(), self._served_by):
                     self._outbox.append(page)
                     self._changed = True
-                    await asyncio.sleep(_STEP_PAUSE_S)
+                    await _pause_after(page)
 
     def _expire(self) -> None:
         if self.account.ledger.expire(time.time()):
@@ -216,13 +216,18 @@ class Replica:
             account.note_update(pages)
             for page in pages:
                 account.enter(page)
-                await asyncio.sleep(_STEP_PAUSE_S)
+                await _pause_after(page)
             self._changed = True
         self._revision = news.revision
 
     def _in_window(self, pages: list[Page]) -> list[Page]:
         start = time.time() - self.account.layout.window_s
         return [page for page in pages if page.period >= start]
+
+
+async def _pause_after(page: Page) -> None:
+    """The calls that a page has held up are answered before the next page holds up any more."""
+    await asyncio.sleep(_LARGE_PAGE_PAUSE_S if page.is_large else _STEP_PAUSE_S)
 
 
 async def _repeat(chore: Callable[[], Awaitable[None]]) -> None:
