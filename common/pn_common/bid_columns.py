@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from pn_common.columns import Choices, Columns
-from pn_common.currencies import MICROS_IN, MoneyHeader, check_currency, is_currency
+from pn_common.currencies import IN_TITLE, MICROS_IN, MoneyHeader, check_currency, is_currency
 from pn_common.errors import InvalidInputError
 from pn_common.money import MAX_MICROS
 from pn_common.names import Names
 from pn_common.numerals import Numerals, is_missing
 from pn_common.text import explained, fold, listed, quote
 
+_DATED = ("event", "auction", "request", "log", "report", "partition", "data", "server")
 _USUAL_NAMES = {
     "auction": "auction auction_id request_id bid_request_id query_id search_id",
     "bidder": "bidder bidder_id bidder_code bidder_name bid_bidder advertiser advertiser_id buyer "
@@ -22,13 +24,19 @@ _USUAL_NAMES = {
     "quality": "quality pctr predicted_ctr pred_ctr expected_ctr estimated_ctr",
     "segment": "segment audience_segment",
     "ad": "ad ad_id creative_id",
-    "time": "timestamp time datetime event_time auction_time ts request_time log_time "
-    "event_timestamp auction_timestamp request_timestamp created_at",
-    "date": "date day dt ds event_date auction_date log_date report_date request_date bid_date "
-    "partition_date data_date",
+    "time": "timestamp time datetime ts created_at "
+    + " ".join(f"{what}_{word}" for what in _DATED for word in ("time", "timestamp", "ts")),
+    "date": "date day dt ds bid_date "
+    + " ".join(f"{what}_{word}" for what in _DATED for word in ("date", "day", "dt")),
+    "hour": "hour date_hour event_hour",
+    "impression": "imp_id ad_unit_code ad_unit_id ad_unit",
 }
+TELL_AUCTIONS_APART = ("date", "month", "hour", "impression")
+"""Rows that differ in one of these are of separate auctions, even under one id."""
+_AD_MANAGER_KEY = ("KeyPart", "TimeUsec2")
+_SMALL_UNITS = {"cents", "micros"}
 _FLOOR_LIKE = re.compile(
-    r"floor|(?<!p)reserve(?!d)|min(?:imum)?(?:bid|price|e?cpm|cpc)(?!towin)"
+    r"floor|flr|(?<!p)reserve(?!d)|min(?:imum)?(?:bid|price|e?cpm|cpc)(?!towin)"
     r"|(?:bid|price|cpm|cpc)min(?:imum)?$|(?:open|start|ask)(?:ing)?(?:bid(?!d)|price)"
 )
 _CURRENCY_OF_BIDS = re.compile(
@@ -39,19 +47,34 @@ _CURRENCY_OF_BIDS = re.compile(
 class BidColumns(Columns):
     """Knows the currency and the unit that each header states.
 
-    A column for one slot alone has a role such as `floor of top` or `bid of top`.
+    A column for one slot alone has a role such as `floor of top` or `bid of top`. An empty
+    `currency` means a first look, before there is a spec: no currency or floor is refused, and
+    `stated` gathers the currencies that are met.
     """
 
     USUAL_NAMES = _USUAL_NAMES
 
     def __init__(self, header: Sequence[str], choices: Choices, currency: str) -> None:
+        if {*map(fold, _AD_MANAGER_KEY)} <= {*map(fold, header)}:
+            given = {"auction": _AD_MANAGER_KEY, "time": _AD_MANAGER_KEY[1:], **choices.given}
+            choices = replace(choices, given=given)
         self.money = [MoneyHeader.of(title[:600]) for title in header]
-        super().__init__(header, choices, [money.name for money in self.money])
+        names = [money.name for money in self.money]
+        # Beside a nested bid such as `bids.cpm`, the column `bids.bidder` is known as `bidder`.
+        nest = str([*choices.given.get("bid", ()), ""][0]).rpartition(".")[0] + "."
+        for place, title in enumerate(header):
+            if title.startswith(nest) and fold(title.removeprefix(nest)) not in names:
+                names[place] = MoneyHeader.of(title.removeprefix(nest)[:600]).name
+        super().__init__(header, choices, names)
         self.currency, self._unit = currency, choices.unit or "units"
+        self.stated: list[str] = []
+
+    def amount_roles(self) -> list[str]:
+        return [role for role in self.places if re.match("(bid|floor)($| of )", role)]
 
     def amounts(self) -> list[int]:
         """The places of every bid and floor."""
-        return self.of(*(role for role in self.places if re.match("(bid|floor)($| of )", role)))
+        return self.of(*self.amount_roles())
 
     def micros_in(self, place: int) -> int:
         """How many micros a 1 in this column stands for."""
@@ -69,44 +92,62 @@ class BidColumns(Columns):
         return round(micros)
 
     def check_currency(self, cell: str) -> None:
-        if not is_missing(cell):
+        if is_missing(cell):
+            return
+        if self.currency:
             check_currency(cell, self.currency)
+        else:
+            self.stated.append(cell)
 
-    def settle_money(self, slots: Sequence[str]) -> None:
-        """Find the floors and currencies, once every other role has its column."""
-        self.find("floor")
+    def settle(self, roles: Sequence[str], slots: Sequence[str]) -> None:
+        """Find these optional roles, and those that any table of bids may have."""
+        for role in (*roles, "floor", "time", *TELL_AUCTIONS_APART):
+            # In OpenRTB a request has an impression for each slot.
+            if role != "impression" or "slot" not in self:
+                self.find(role)
         self.find_for_slots("floor", slots, _USUAL_NAMES["floor"].split())
-        self.find_currencies()
-        titles = [self.header[place] for place in self.free()]
-        if unused := [title for title in titles if _FLOOR_LIKE.search(fold(title))]:
-            raise InvalidInputError(
-                f"{listed(unused, 20, ' and ')} look{'s' * (len(unused) == 1)} like a floor; map "
-                "the one that is the floor, and ignore any other"
-            )
+        self.places.setdefault("currency", self._currency_columns())
         for place in self.amounts():
             with explained(f"column {quote(self.header[place])}"):
                 self.check_currency(self.money[place].currency)
                 if (unit := self.money[place].unit or "units") not in MICROS_IN:
                     raise InvalidInputError(f"it is in {unit}; use units, cents or micros")
+        unused = [self.header[at] for at in self.free() if _FLOOR_LIKE.search(self.money[at].name)]
+        if unused and self.currency:
+            raise InvalidInputError(
+                f"{listed(unused, 20, ' and ')} look{'s' * (len(unused) == 1)} like a floor; map "
+                "the one that is the floor, and ignore any other"
+            )
 
-    def find_currencies(self) -> None:
-        free = {place: fold(self.header[place].rpartition(".")[2]) for place in self.free()}
-        # Beside `currency`, one such as Prebid's `originalCurrency` is about other amounts.
-        found = [place for place, name in free.items() if _CURRENCY_OF_BIDS.fullmatch(name)]
-        found = found or [place for place in free if "currency" in fold(self.header[place])]
-        self.places.setdefault("currency", found)
+    def _currency_columns(self) -> list[int]:
+        """Beside `currency`, Prebid's `originalCurrency` counts only for `originalCpm`."""
+        free = {at: fold(re.split(r"\.\b", self.header[at])[-1]) for at in self.free()}
+        own = {re.sub("(?:cpm|bid|price)$", "currency", self._names[at]) for at in self.amounts()}
+        found = [
+            at for at, name in free.items() if name in own or _CURRENCY_OF_BIDS.fullmatch(name)
+        ]
+        return found or [at for at in free if "currency" in fold(self.header[at])]
 
-    def settle_by_content(self, values: Mapping[int, set[str]]) -> None:
-        """Under any header, a free column may state the currency or the unit. Takes some cells."""
+    def settle_by_content(self, values: Mapping[int, set[str]], title: str) -> None:
+        """The currency or the unit may be in a free column's first `values`, or in the title."""
         for place, cells in values.items():
             if cells and not self.of("currency") and all(map(is_currency, cells)):
                 self.places["currency"] = [place]
-            stated = {cell.casefold() for cell in cells}
-            if stated and stated <= {"cents", "micros"} and stated != {self._unit}:
-                raise InvalidInputError(
-                    f"the column {quote(self.header[place])} looks like the unit of money; give "
-                    "that with --unit, or as `unit` among a spec's columns, or ignore the column"
-                )
+            if cells and (units := {*map(str.casefold, cells)}) <= _SMALL_UNITS:
+                self._check_unit(units, f"the column {quote(self.header[place])}")
+        for word in IN_TITLE.findall(title):
+            if word.casefold() in _SMALL_UNITS:
+                self._check_unit({word.casefold()}, f"{quote(word)} above the header")
+            else:
+                with explained("above the header"):
+                    self.check_currency(word)
+
+    def _check_unit(self, units: set[str], where: str) -> None:
+        if units not in ({self._unit}, {self.money[place].unit for place in self.amounts()}):
+            raise InvalidInputError(
+                f"{where} looks like the unit of money; give that with --unit, or as `unit` "
+                "among a spec's columns. If it is not, ignore or remove it"
+            )
 
     def find_for_slots(self, role: str, slots: Sequence[str], words: Sequence[str]) -> None:
         """Columns named by a slot and one of these words, such as `floor_top` or `Top floor`."""
@@ -117,5 +158,7 @@ class BidColumns(Columns):
             rests += [name.removesuffix(word) for word in words if name.endswith(word)]
             whole = [self.header[place]] if "" in words else []
             slot = next(filter(None, map(names.find, whole + rests)), None)
+            if slot and fold(slot) == fold(self.header[place]):
+                self.money[place] = MoneyHeader(name, "", "")  # A slot may be `ron` or `micro`.
             if slot and self.places.setdefault(f"{role} of {slot}", [place]) != [place]:
                 raise InvalidInputError(f"there are two {role} columns for the slot {quote(slot)}")

@@ -11,11 +11,18 @@ from pn_common.text import fold, quote
 Unit = Literal["units", "cents", "micros"]
 MICROS_IN: dict[str, int] = {"units": MICROS_PER_UNIT, "cents": 10_000, "micros": 1}
 
-_DOLLARS = "USD CAD AUD NZD SGD HKD TWD"
+_DOLLARS, _PESOS = "USD CAD AUD NZD SGD HKD TWD", "MXN ARS CLP COP UYU"
 _WORDS = {"dollar": _DOLLARS, "usdollar": "USD", "euro": "EUR", "yen": "JPY", "rupee": "INR"}
-_WORDS |= dict.fromkeys(["pound", "pence"], "GBP")
+_WORDS |= {
+    "pound": "GBP",
+    "pence": "GBP",
+    "yuan": "CNY",
+    "rmb": "CNY",
+    "franc": "CHF",
+    "peso": _PESOS,
+}
 _SIGNS = {
-    "$": f"{_DOLLARS} MXN ARS CLP COP",
+    "$": f"{_DOLLARS} {_PESOS}",
     "¥": "JPY CNY",
     **{"€": "EUR", "£": "GBP", "₹": "INR", "₩": "KRW", "₽": "RUB", "₺": "TRY", "R$": "BRL"},
     **{"US$": "USD", "C$": "CAD", "CA$": "CAD", "A$": "AUD", "AU$": "AUD", "NZ$": "NZD"},
@@ -24,7 +31,7 @@ _SIGNS = {
 }
 """The currencies that each sign can stand for."""
 _CODES = " ".join(_SIGNS.values()).replace(" ", "|") + (
-    "|CHF|HUF|RON|BGN|UAH|AED|SAR|EGP|ZAR|NGN|KES|IDR|MYR|PHP|PKR"
+    "|CHF|HUF|RON|BGN|UAH|AED|SAR|EGP|ZAR|NGN|KES|IDR|MYR|PHP|PKR|PEN|ISK|QAR|KWD|BDT|KZT"
 )
 """The codes that count in any case, as in `bid_eur`. Any other needs capitals and brackets."""
 _NAMES = "|".join([_CODES, *(f"{word}s?" for word in _WORDS)])
@@ -37,10 +44,16 @@ _CURRENCY = re.compile(
 )
 _UNIT = re.compile(
     r"(?i)(?:(?P<micros>micros?|µ)|(?P<cents>(?<!per)(?<!re)cents?|pence|¢)"
-    r"|nanos?|millis?|(?<=in )thousands|x ?1000)(?![a-z])"
+    r"|nanos?|millis?|(?:micro|milli)cents?|minor|(?<=in )thousands|x ?1000|(?<![a-z])1?e[369])"
+    r"(?![a-z])"
 )
+IN_TITLE = re.compile(
+    rf"(?:(?i:currency(?: code)?|\bin)\W{{1,9}}|\()"
+    rf"({_CODES}|[€£¥]|(?i:euros?|yen|cents|micros))(?!\w)"
+)
+"""What a report says of its amounts above its table, as in `Currency: EUR` or `All in cents`."""
 _CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")
-_FILLER = re.compile(r"(?i)(?<![a-z])in(?![a-z])|[(\[]\W*CP[MCAV]\W*[)\]]")
+_FILLER = re.compile(r"(?i)(?<![a-z])(?:in|utc|ms)(?![a-z])|[(\[]\W*CP[MCAV]\W*[)\]]")
 
 
 @dataclass(frozen=True)
@@ -70,7 +83,7 @@ def currencies_of(stated: str) -> list[str]:
 
 
 def is_currency(cell: str) -> bool:
-    return re.fullmatch(f"{_CODES}|[$€£¥]", cell) is not None
+    return re.fullmatch(f"(?i){_NAMES}|[$€£¥]", cell) is not None
 
 
 def check_currency(stated: str, currency: str) -> None:

@@ -2,13 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from decimal import Decimal
 from functools import lru_cache
 
 from pn_common.errors import InvalidInputError
 from pn_common.text import fold, quote
 
-NO_NAME = ["", "-", "null", "NULL", "\\N"]
+NO_NAME = ["", "-", "--", "null", "NULL", "\\N", "nan", "NaN", "<NA>", "#N/A", "undefined"]
 """The markers for a missing name. They are fewer than for a number: NA and None may be names."""
 WHOLE_ID = r"^([0-9]+)\.0$"
 """How pandas writes a whole number in a column that has gaps."""
@@ -18,6 +19,18 @@ ROUNDED_ID_CAUSE = (
     "a spreadsheet has rounded this id, so different ids now look alike; export the file again "
     "with the ids as text"
 )
+_LONG_NUMBER = re.compile(r"[1-9][0-9]{15,30}")
+_TELLING_DIGITS = 4
+"""So many digits past the 15th, over all ids, are too unlikely to look rounded by chance."""
+
+
+def lost_digits(ids: Collection[str], *, stored_as_floats: bool = False) -> bool:
+    """A spreadsheet shows 15 digits of a long number and then zeros, and stores a float."""
+    long = all(map(_LONG_NUMBER.fullmatch, ids))
+    if not long or sum(len(id_) - 15 for id_ in ids) < _TELLING_DIGITS:
+        return False
+    are_floats = all(2**53 < int(id_) in (float(id_), Decimal(repr(float(id_)))) for id_ in ids)
+    return max(len(id_.rstrip("0")) for id_ in ids) == 15 or (stored_as_floats and are_floats)
 
 
 def tidy_id(cell: str) -> str:
@@ -28,7 +41,6 @@ def read_name(cell: str) -> str | None:
     return None if cell in NO_NAME else unicodedata.normalize("NFC", cell)
 
 
-@lru_cache(2**14)
 def read_id(cell: str) -> str | None:
     if re.match(ROUNDED_ID, cell):
         raise InvalidInputError(ROUNDED_ID_CAUSE)
@@ -40,6 +52,7 @@ def read_bidder(cell: str) -> str | None:
     return read_id(cell.replace("\N{NO-BREAK SPACE}", " "))
 
 
+@lru_cache(2**14)
 def spelling(bidder: str) -> str:
     """The same for `Acme` and `acme`. Codes with digits can differ by case alone, and are kept."""
     word = unicodedata.normalize("NFKC", bidder).casefold().rstrip(".")

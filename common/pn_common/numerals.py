@@ -12,8 +12,8 @@ from pn_common.text import quote
 
 NOT_FINITE = re.compile(r"(?i)[-+]?(?:nan|inf|infinity)")
 _MISSING = re.compile(
-    r"(?i)[-\u2013\u2014]*|\\n|[(<#]?(?:null|none|nil|n[./]?a\.?|undefined|missing|not set|blank"
-    r"|empty|no[ _-]?(?:bid|floor))[)>]?"
+    r"(?i)[$€£¥] *-|- *€|[-\u2013\u2014]*|\\n|[(<#]?(?:null|none|nil|n[./]?a\.?|undefined"
+    r"|missing|not set|blank|empty|no[ _-]?(?:bid|floor))[)>]?"
 )
 _PARTS = re.compile(
     rf"(?P<sign>[-+\u2212]?)(?P<before>{CURRENCY_MARK})?(?:(?<=USD) ?\$)? ?"
@@ -29,7 +29,7 @@ _WRITTEN_WITH = {
 }
 TWO_READINGS = r"[1-9][0-9]{0,2}\.[0-9]{3}$"
 """A number whose point may be a decimal mark or a thousands mark."""
-_PLAIN = re.compile(rf"(?!{TWO_READINGS})[0-9]{{1,30}}(?:\.[0-9]{{1,30}})?")
+PLAIN = re.compile(rf"(?!{TWO_READINGS})[0-9]{{1,30}}(?:\.[0-9]{{1,30}})?")
 """Digits with at most a decimal point, which can mean nothing else."""
 
 
@@ -55,7 +55,7 @@ class Numerals:
 
     def parse(self, cell: str) -> tuple[Decimal, str]:
         """A cell's number, and its unit: a currency, `%` or nothing."""
-        if _PLAIN.fullmatch(cell):
+        if PLAIN.fullmatch(cell):
             return Decimal(cell), ""
         parts, marks = _split(cell)
         if parts is None or not marks or (parts["sign"] and parts["digits"][0] == "-"):
@@ -74,10 +74,10 @@ class Numerals:
 
     def plain(self, cell: str) -> float | None:
         """A number that is no amount of money, or None if it is missing. It may be a percentage."""
+        if PLAIN.fullmatch(cell) or NOT_FINITE.fullmatch(cell):
+            return float(cell)
         if is_missing(cell):
             return None
-        if NOT_FINITE.fullmatch(cell):
-            return float(cell)
         number, unit = self.parse(cell)
         if unit not in ("", "%"):
             raise InvalidInputError(f"{quote(cell)} is not a plain number")
@@ -88,7 +88,7 @@ class Numerals:
         seen: set[str] = set()
         unsure = False
         for cell in set(self._others()):
-            if _PLAIN.fullmatch(cell):
+            if PLAIN.fullmatch(cell):
                 seen.update("." if "." in cell else "")
             elif len(marks := _split(cell)[1]) == 1:
                 seen.add(marks[0])

@@ -17,11 +17,12 @@ from pn_common.text import explained, fold, quote
 
 SAMPLE_ROWS = 1000
 """How many rows decide what a column means, so that one mistyped row cannot."""
-_SEPARATORS = ",;\t|"
+_SEPARATORS = ",;\t|^\x01"
+"""Ad Manager's older reports have the caret, and Athena and Hive write the last by default."""
 _ROWS_ABOVE_HEADER = 50
 _MAX_COLUMNS = 16_384
 _NUMBER = re.compile(r"\W?[0-9][0-9.,]*")
-_REMARK = re.compile(r"#|```|\([0-9]+ rows?\b")
+_REMARK = re.compile(r"[#©]|```|\([0-9]+ rows?\b")
 _TOTALS = {"total", "totals", "grandtotal", "sum", "subtotal"}
 _Columns = TypeVar("_Columns", bound=Columns)
 _Value = TypeVar("_Value")
@@ -40,10 +41,12 @@ class Row:
             return self.cells[column]
         return self.cells[at[0]] if (at := self.table.columns.places.get(column)) else ""
 
-    def read(self, column: int | str, parse: Callable[..., _Value], *more: Any) -> _Value:
-        """`parse(cell, *more)`. If it refuses the cell, the message gains the line and column."""
+    def read(self, column: int | str, parse: Callable[[str], _Value]) -> _Value | None:
+        """None without such a column. If `parse` refuses the cell, the message gains its place."""
+        if isinstance(column, str) and column not in self.table.columns.places:
+            return None
         try:
-            return parse(self[column], *more)
+            return parse(self[column])
         except InvalidInputError as error:
             raise self.error(error, column) from None
 
@@ -54,7 +57,9 @@ class Row:
 
     def refuse_totals(self) -> None:
         first, *rest = [cell for cell in self.cells if cell] or [""]
-        if fold(first) in _TOTALS and not any(cell[0].islower() for cell in rest):
+        if fold(first.partition(": ")[0]) in _TOTALS and not any(
+            cell[0].islower() for cell in rest
+        ):
             raise self.error("the last row looks like a row of totals; remove it")
 
 
@@ -62,7 +67,8 @@ class Table(Generic[_Columns]):
     """A table that starts at the first row which `understand` takes for its header.
 
     That function gives the table's `columns`, or raises MissingColumnError. If they all go
-    `by_position`, a first row with a number in it is no header but the first row of data.
+    `by_position`, a first row with a number in it is no header but the first row of data. `title`
+    is the text above the header.
     """
 
     def __init__(
@@ -85,6 +91,7 @@ class Table(Generic[_Columns]):
             with explained(f"{path}, line {first_line}"):
                 try:
                     self.columns = understand(self.header)
+                    self.title = "".join(islice(self._lines(), first_line - 1))
                     return
                 except MissingColumnError as error:
                     closest = max(closest, (self.header, error), key=lambda each: len(each[0]))

@@ -141,6 +141,18 @@ def test_a_no_break_space_makes_no_second_bidder_and_an_auctions_id_is_kept():
     assert (request.request_id, list(prices(request))) == ("1\xa0a", ["A Co"])
 
 
+def test_a_date_column_may_have_the_time_of_each_bid():
+    rows = "1,2026-03-01 10:00:01,a,1,1\n1,2026-03-01 10:00:02,b,1,1"
+    assert len(table("auction,date,bidder,women,men\n" + rows)[0]) == 1
+
+
+def test_a_slots_name_states_no_currency_or_unit():
+    (request,), _ = table(
+        "bidder,RON,micro\na,1,2", pb.Mechanism(slots=["ron", "micro"], currency="USD")
+    )
+    assert prices(request) == {"a": {"ron": 1_000_000, "micro": 2_000_000}}
+
+
 def test_a_key_may_be_several_columns():
     text = "date,auction,bidder,women,men\nMon,1,a,1,1\nTue,1,b,1,1\n"
     with pytest.raises(InvalidInputError, match=r"line 3.*another date"):
@@ -164,6 +176,14 @@ def test_a_key_may_be_several_columns():
             "",
             "line 2, column 'time'.*over an hour apart",
         ),
+        (
+            "auction,ts,bidder,women,men\n1,1772359201000,a,1,1\n1,1772459201000,b,1,1",
+            "",
+            "over an hour apart",
+        ),
+        ("KeyPart,TimeUsec2,imp_id,bidder,women,men\nk,1,1,a,1,1\nk,1,2,b,1,1", "", "impression"),
+        ("auction,bidder,women,men\n1234567890123450000,a,1,1", "", "rounded"),
+        ("Currency: EUR\nbidder,women,men\na,1,1", "", "above the header.*'EUR'"),
         ("bidder,women,men\na,1,1", "price=men", "--column has no 'price'"),
         ("bidder,women,men\na,1,1", "floor=least", "no column 'least'"),
     ],

@@ -116,6 +116,46 @@ def test_mturk_leaves_out_rejected_work_and_approval_changes_no_id(read):
     assert read(text.replace("W1,Submitted", "W1,Approved"))[0].id == label.id
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"annotation_id,annotator,{SHARES},choice,created_at\n1,1,{ROW},Fair,2026-03-0DAY",
+        f"Response ID,{SHARES},answer,wave\n1,{ROW},fair,DAY",
+    ],
+)
+def test_ids_that_start_again_in_another_export_drop_no_answer(read, text):
+    assert len({read(text.replace("DAY", day))[0].id for day in "12"}) == 2
+
+
+def test_a_tools_word_for_nobody_is_no_labeller(read):
+    rows = f"anonymous,{ROW},fair\nNULL,{ROW},fair\n12.0,{ROW},fair\n"
+    assert said(read(f"Email,{SHARES},answer\n{rows}")) == [("", FAIR), ("", FAIR), ("12", FAIR)]
+
+
+def test_a_tasks_own_answer_and_labeller_are_not_taken_for_the_workers(read):
+    own = "Input.labeller,Input.answer"
+    text = f"AssignmentId,WorkerId,{own},{SHARES},Answer.choice\nS,W,example,fair,{ROW},unfair\n"
+    assert said(read(text)) == [("W", UNFAIR)]
+    data = dict(zip(SHARES.split(","), ROW.split(","), strict=True), labeller="x", answer="fair")
+    result = [{"type": "relation"}, {"from_name": "choice", "value": {"choices": ["Unfair"]}}]
+    task = {"data": data, "annotations": [{"id": 1, "completed_by": 7, "result": result}]}
+    assert said(read(json.dumps([task]))) == [("7", UNFAIR)]
+    text = f"annotation_id,annotator,labeller,answer,{SHARES},choice\n1,7,x,fair,{ROW},Unfair\n"
+    with pytest.raises(InvalidInputError, match="pick one of: 'answer', 'choice'"):
+        read(text)
+    assert said(read(text, "answer=choice")) == [("7", UNFAIR)]
+
+
+def test_an_empty_column_of_people_does_not_hide_a_filled_one(read):
+    with pytest.raises(InvalidInputError, match="'Your Prolific ID' may say who"):
+        read(f"Username,{SHARES},answer,Your Prolific ID\n,{ROW},fair,p1\n")
+
+
+def test_surveymonkeys_second_header_row(read):
+    text = f"Respondent ID,{SHARES},Is this fair?\n,,,,,Response\n118,{ROW},Yes\n"
+    assert said(read(text)) == [("118", FAIR)]
+
+
 def test_mturk_radio_buttons(read):
     text = f"WorkerId,{SHARES},Answer.unfair.on,Answer.fair.on\nW1,{ROW},true,false\n"
     assert said(read(text)) == [("W1", UNFAIR)]

@@ -13,7 +13,9 @@ import zstandard
 from pn_common.errors import InvalidInputError, NotFoundError
 from pn_core.auction_log.files import read_entries
 from pn_trainer.traffic import log_sources
+from pn_trainer.traffic.log_columns import LogColumns
 from pn_trainer.traffic.log_reading import log_files
+from pn_trainer.traffic.log_survey import survey_log
 from tests.support.files import CASES, bids_of, read
 from tests.support.labelling import ROOT, SHARED_DATA
 
@@ -113,6 +115,9 @@ def test_the_notes_count_skipped_rows_and_name_the_columns():
         LOG.replace("1250.5", ' "1,250.50"'),
         LOG.replace("2.125,", "2.125,NaN").replace(",,3", ",N/A,3"),
         'Bids, "final" export\nMade on: Monday\n\n' + LOG,
+        "Bids for RON placements\nCurrency: USD\n" + LOG,
+        LOG.replace(",", "\x01") + "©2026 The exchange\n",
+        LOG.replace(",", "^").replace("2.125^", "2.125^ $-  "),
         f"```csv\n{LOG}```\n",
         LOG + LOG,
         LOG + "(5 rows affected)\n",
@@ -163,20 +168,42 @@ def changed_workbook(path, old, new, styles=None):
 
 def test_a_stray_cell_far_out_in_a_workbook_is_refused(tmp_path):
     stray = b'<row r="1048576"><c r="XFD1048576"><v>1</v></c></row></sheetData>'
-    with pytest.raises(InvalidInputError, match="reaches XFD1048576"):
+    with pytest.raises(InvalidInputError, match="reaches over 20,000,000 cells"):
         read(changed_workbook(tmp_path / "a", b"</sheetData>", stray))
 
 
 @pytest.mark.parametrize("form", ["#,##0.00 [$€-407];[RED]-0.00", "&quot;€&quot;0.00", "0 EUR"])
-def test_a_workbooks_number_format_states_a_currency(tmp_path, form):
+def test_a_number_format_states_the_currency_of_its_own_cell(tmp_path, form):
     styles = (
         f'<styleSheet><numFmts><numFmt numFmtId="164" formatCode="{form}"/></numFmts>'
         '<cellXfs><xf numFmtId="0"/><xf numFmtId="164"/></cellXfs></styleSheet>'
     )
-    path = changed_workbook(tmp_path / "a", b'<c r="D2"', b'<c r="D2" s="1"', styles)
+    spend = b'<c r="E3" s="1"><v>7</v></c></row></sheetData>'
+    path = changed_workbook(tmp_path / "a", b"</row></sheetData>", spend, styles)
+    assert bids_of(read(path)) == ONE_AUCTION
+    path = changed_workbook(tmp_path / "a", b'<c r="D3"', b'<c s="1" r="D3"', styles)
+    assert survey_log(path, LogColumns()).currency == "EUR"
     assert bids_of(read(path, in_currency="EUR")) == ONE_AUCTION
-    with pytest.raises(InvalidInputError, match=r"number format.*USD"):
+    with pytest.raises(InvalidInputError, match=r"line 3, column 'bid': it is in .*USD"):
         read(path)
+
+
+def test_a_list_of_bids_gives_a_row_for_each(saved, tmp_path):
+    bids = [{"bidder": "alpha", "cpm": 1.2}, {"bidder": "beta", "cpm": 0.9}]
+    records = [{"auction": at, "bids": bids[:count]} for at, count in enumerate([2, 0, 1])]
+    pl.DataFrame(records).write_parquet(tmp_path / "a")
+    columns = {"bid": "bids.cpm"}
+    for path in tmp_path / "a", saved("\n".join(map(json.dumps, records))):
+        assert bids_of(read(path, (), **columns)) == [*ONE_AUCTION, [], [("alpha", 0, 1.2)]]
+    records[2]["imp"] = [{"bidfloor": 1}, {"bidfloor": 2}]
+    with pytest.raises(InvalidInputError, match=r"row 3, column 'imp.bidfloor': '1 \| 2' is not"):
+        read(saved(json.dumps(records)), (), floor="imp.bidfloor", **columns)
+
+
+def test_ids_that_are_too_long_for_a_float_are_refused(tmp_path):
+    pl.DataFrame({"auction": 2.0**53 + 2, "bidder": "a", "bid": 1}).write_parquet(tmp_path / "a")
+    with pytest.raises(InvalidInputError, match="rounded"):
+        read(tmp_path / "a", ())
 
 
 def test_nested_and_unusual_types(saved, tmp_path):
@@ -271,6 +298,17 @@ def test_amounts(saved, content, columns, price):
         ("auction,bidder,slot,bid,Währung\n1,a,top,1,EUR\n", "line 2, column 'Währung'.*'EUR'"),
         ("auction,bidder,slot,bid,cur,imp.bidfloorcur\n1,a,top,1,USD,EUR\n", "'EUR'"),
         ("auction,bidder,slot,bid,scale\n1,a,top,1,micros\n", "'scale' looks like the unit"),
+        ("Report currency,JPY\n" + LOG, "above the header: it is in 'JPY'"),
+        ("All amounts in cents\n" + LOG, "'cents' above the header looks like the unit"),
+        ("auction,bidder,slot,bid,hour\n1,a,top,1,9\n1,b,top,1,10", "spans several hours"),
+        ("auction,bidder,slot,bid,event_dt_utc\n1,a,top,1,3/4/26\n1,b,top,1,3/5/26", "dates"),
+        ("auction,bidder,slot,bid\n1,a,top,1\nTotal: Account,--,--,1", "line 3.*totals"),
+        ("auction,bidder,slot,bid,Devise\n1,a,top,1,Euro\n", "'Devise'.*'Euro'"),
+        ("auction,bidder,slot,bid,Curr.\n1,a,top,1,tnd\n", "'tnd'"),
+        (LOG.replace("bid,", "bid (yuan),"), "'yuan'.*USD"),
+        (LOG.replace("bid,", "bid_millicents,"), "it is in millicents"),
+        (LOG.replace("floor", "bid_min_micros"), "looks like a floor"),
+        (LOG.replace("8,zeta", "undefined,zeta"), "line 3, column 'auction': it is empty"),
         (LOG.replace("bid,", "bid_nanos,"), "it is in nanos"),
         (LOG.replace("bid,", "bid (円),"), "'円'.*USD"),
         (
@@ -313,6 +351,12 @@ def test_a_column_that_the_spec_names_must_be_there(saved):
         read(saved(LOG), floor="openbid")
 
 
+def test_a_mapped_amount_goes_with_its_own_currency(saved):
+    path = saved("auction,bidder,cpm,currency,originalCpm,originalCurrency\n1,a,1,USD,150,JPY\n")
+    with pytest.raises(InvalidInputError, match="'originalCurrency': it is in 'JPY'"):
+        read(path, (), bid="originalCpm")
+
+
 def test_a_floor_for_each_slot(saved):
     log = read(
         saved(
@@ -352,6 +396,21 @@ def test_partition_folders_give_columns(tmp_path):
     assert read(tmp_path, auction=["date", "auction"]).auctions == 2
 
 
+def test_partition_folders_of_text_without_a_suffix_give_columns_too(saved, tmp_path):
+    for day, bidder in ("01", "a"), ("02", "b"):
+        saved(f"auction,bidder,bid\n1,{bidder},1\n,,\n", f"dt=2026-03-{day}/0000_part_00")
+    with pytest.raises(InvalidInputError, match="spans several dates"):
+        read(tmp_path, ())
+    assert read(tmp_path, (), auction=["dt", "auction"]).auctions == 2
+
+
+def test_the_impressions_of_one_request_are_not_merged(saved):
+    path = saved("request_id,imp_id,bidder,bid\n1,1,a,1\n1,2,b,1\n")
+    with pytest.raises(InvalidInputError, match="spans several impressions"):
+        read(path, ())
+    assert read(path, (), auction=["request_id", "imp_id"]).auctions == 2
+
+
 @pytest.mark.parametrize(
     ("later", "earlier", "gap_s"),
     [
@@ -364,6 +423,10 @@ def test_partition_folders_give_columns(tmp_path):
         ("20260302000000", "20260301235959", 1),
         ("20260302000000500", "20260301235959000", 1.5),
         ("2026-03-01-11:00:00", "2026-03-01-10:00:00", 3600),
+        ("2026-03-01 10:00:00.25 UTC", "2026-03-01 01:00:00.000 -0800", 3600.25),
+        ("2026-03-01 10:00:09.000 Europe/Paris", "2026-03-01 10:00:00.000 Europe/Paris", 9),
+        ("02 Mar 2026 00:00:01 GMT", '"March 1, 2026 11:59 pm"', 61),
+        ("02.03.2026 12:00", "1-Mar-26", 36 * 3600),
         ("3/15/2026 10:00:00 PST", "3/15/2026 9:00:00 PST", 3600),
     ],
 )

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from pn_common.bid_columns import TELL_AUCTIONS_APART
 from pn_common.errors import InvalidInputError
 from pn_common.text import quote
 from pn_trainer.traffic.log_checks import KEY_HINT, place_of, varies
@@ -23,7 +24,9 @@ def to_log(
     width = max(len(wanted.slots), 1)
     auctions = _in_time_order(_auctions(rows, wanted, width), time_doubt, notes)
     is_bid = _bid_rows(rows, notes)
-    for name in ("source", "line", "time", "date", "positions", "segment"):
+    for name in {"source", "line", "time", "positions", "segment", *TELL_AUCTIONS_APART} & {
+        *rows.columns
+    }:
         rows.drop_in_place(name)
 
     def take(role: str) -> pl.Series:

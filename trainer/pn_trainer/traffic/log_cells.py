@@ -4,25 +4,21 @@ Polars reads the ordinary cells. Each distinct unusual one, such as `€1.250,50
 readers that bid files use, so that both kinds of file follow one set of rules.
 """
 
-import re
 from collections.abc import Callable, Iterator
-from decimal import Decimal
 from typing import Any
 
 import polars as pl
 
 from pn_common.errors import InvalidInputError
 from pn_common.money import MAX_MICROS
-from pn_common.names import ROUNDED_ID, ROUNDED_ID_CAUSE, WHOLE_ID
+from pn_common.names import ROUNDED_ID, ROUNDED_ID_CAUSE, WHOLE_ID, lost_digits
 from pn_common.numerals import TWO_READINGS, Numerals
 from pn_common.tables import SAMPLE_ROWS
 from pn_common.text import quote
+from pn_common.times import CLOCK, COMPACT, SERIAL_DAY, Times, unix_s
 from pn_trainer.traffic.log_sources import Batch, as_text
-from pn_trainer.traffic.log_times import LogTimes
 
-_LONG_NUMBER = re.compile(r"[1-9][0-9]{15,30}")
-_TELLING_DIGITS = 4
-"""So many digits past the 15th, over all ids, are too unlikely to look rounded by chance."""
+_SECONDS = r"([0-9]:[0-9]{2}):([0-9]{2}(?:\.[0-9]+)?)"
 
 
 class Cells:
@@ -32,7 +28,9 @@ class Cells:
         self.batch, self.rows = batch, pl.DataFrame()
         self._first = batch
         self._numerals = Numerals(self._written_numbers, batch.separator)
-        self.times: dict[int, LogTimes] = {}
+        self._times: Times | None = None
+        self.time_doubt = ""
+        """Why the times cannot put the auctions in order."""
 
     def refuse(self, where: pl.Series, place: int, cause: object) -> None:
         """Raise for the first of the rows that `where` marks, if there is one."""
@@ -61,8 +59,13 @@ class Cells:
         if ids.str.contains(r"[.,+]").any():
             self.refuse(ids.str.contains(ROUNDED_ID), place, ROUNDED_ID_CAUSE)
             ids = ids.str.replace(WHOLE_ID, "$1")
-        if self._lost_digits(ids.head(SAMPLE_ROWS).drop_nulls().unique().to_list()):
+        first = ids.head(SAMPLE_ROWS).drop_nulls().unique().to_list()
+        dtype = self.rows[str(place)].dtype
+        if lost_digits(first, stored_as_floats=self.batch.from_workbook):
             self.refuse(ids.is_not_null(), place, ROUNDED_ID_CAUSE)
+        if dtype.is_float():
+            inexact = ids.cast(pl.Float64) > (2**53 if dtype == pl.Float64 else 2**24)
+            self.refuse(inexact, place, "as a float it has been rounded; export the ids as text")
         return ids
 
     def micros(self, role: str) -> pl.Series:
@@ -77,25 +80,33 @@ class Cells:
     def numbers(self, place: int) -> pl.Series:
         return self._numbers(place, 1, self._numerals.plain)
 
-    def times_s(self, place: int) -> pl.Series:
-        """Seconds, with null for a cell that is not a time."""
+    def times_s(self, place: int, date: int) -> pl.Series:
+        """Null for a cell that is not a time. A time of day is on the day in the column `date`."""
         if (cells := self.rows[str(place)]).dtype in (pl.Datetime, pl.Date):
             return cells.dt.epoch("us") / 1e6
-        if not (text := self.text(place)).count():
-            return text.cast(pl.Float64)
-        if place not in self.times:
-            self.times[place] = LogTimes(text)
-        return self.times[place].seconds(text)
+        text = self.text(place).str.strip_prefix("1899-12-31 ")  # A workbook's time of day.
+        if date != place and text.head(SAMPLE_ROWS).str.contains("^[0-9]{1,2}:").any():
+            text = (self.text(date).str.replace(CLOCK, "") + " " + text).alias(text.name)
+        numbers = text.cast(pl.Float64, strict=False)
+        if numbers.count() * 2 > text.count() and not self._is_calendar(place):
+            return pl.select(pl.when(numbers.is_finite()).then(unix_s(pl.lit(numbers))))[:, 0]
+        # Without their seconds, few of a log's times are distinct.
+        minutes = text.str.replace(_SECONDS, "$1")
+        distinct = minutes.drop_nulls().unique(maintain_order=True)
+        if self._times is None and len(distinct):
+            self._times = Times(lambda: distinct)
+            readings = {len(self._times.readings(cell)) for cell in distinct.head(SAMPLE_ROWS)}
+            if 2 in readings:
+                self.time_doubt = "No date shows whether the day or the month comes first"
+            elif 1 not in readings:
+                self.time_doubt = f"Times such as {quote(distinct[0])} cannot be read"
+        seconds = text.str.extract(_SECONDS, 2).cast(pl.Float64).fill_null(0)
+        return self.read(minutes, (self._times or Times(tuple)).seconds, pl.Float64) + seconds
 
-    def _lost_digits(self, ids: list[str]) -> bool:
-        """A spreadsheet shows 15 digits of a long number and then zeros, and stores a float."""
-        long = all(map(_LONG_NUMBER.fullmatch, ids))
-        if not long or sum(len(id_) - 15 for id_ in ids) < _TELLING_DIGITS:
-            return False
-        are_floats = all(2**53 < int(id_) in (float(id_), Decimal(repr(float(id_)))) for id_ in ids)
-        return max(len(id_.rstrip("0")) for id_ in ids) == 15 or (
-            self.batch.from_workbook and are_floats
-        )
+    def _is_calendar(self, place: int) -> bool:
+        """Whether a file's times in digits are dates, and not Unix times or numbered steps."""
+        first = as_text(self._first.rows.select(str(place)).collect().to_series())
+        return first.str.contains(f"{COMPACT}|{SERIAL_DAY}").all() and first.count() > 0
 
     def _numbers(self, place: int, scale: int, parse: Callable[[str], Any]) -> pl.Series:
         """Null where missing. NaN counts as missing, since that is how pandas marks it."""

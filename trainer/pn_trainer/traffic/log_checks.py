@@ -4,6 +4,7 @@ from collections import Counter
 
 import polars as pl
 
+from pn_common.bid_columns import TELL_AUCTIONS_APART
 from pn_common.errors import InvalidInputError
 from pn_common.names import spelled_twice, spelling
 from pn_common.text import listed
@@ -27,15 +28,13 @@ def varies(role: str) -> pl.Expr:
 
 
 def refuse_merged_auctions(rows: pl.DataFrame, wanted: Wanted) -> None:
-    span_s = pl.max("time") - pl.min("time")
     signs = [
-        ("spans several dates", "the date column", varies("date").over("key")),
-        (
-            "spans several dates or hours",
-            "the time column",
-            span_s.over("key") > LONGEST_AUCTION_S,
-        ),
+        (f"spans several {role}s", f"the {role} column", varies(role).over("key"))
+        for role in TELL_AUCTIONS_APART
+        if role in rows
     ]
+    span_s = (pl.max("time") - pl.min("time")).over("key")
+    signs.append(("spans several dates or hours", "the time column", span_s > LONGEST_AUCTION_S))
     if FILE not in wanted.columns.ignore:
         bids_again = (varies("source") & varies("bid")).over("key", "bidder", "slot")
         signs.append(("is in several files", f'"{FILE}"', bids_again.any().over("key")))

@@ -9,12 +9,11 @@ from pydantic import Field, StrictInt, StrictStr
 from pn_common.bid_columns import BidColumns
 from pn_common.columns import Choices, Column
 from pn_common.currencies import Unit
-from pn_common.text import explained, fold
+from pn_common.text import explained
 from pn_core.settings import AnyCase, Section
 
 FILE = "file"
 """Stands for the file that a row is in, where a key or `ignore` names it."""
-_AD_MANAGER_KEY = ("KeyPart", "TimeUsec2")
 _HINT = (
     "map each with --column ROLE=HEADER, and set one aside with --ignore HEADER; in a spec, as in "
     'columns = { bid = "CPM", ignore = ["notes"] } under [values]'
@@ -60,47 +59,29 @@ class LogColumns(Section):
 
 @dataclass(frozen=True)
 class Wanted:
-    """What a spec reads from its log. No slots means a ranked auction."""
+    """What a spec reads from its log. No slots means ranked, and no currency a first look."""
 
     columns: LogColumns
     currency: str
     slots: Sequence[str] = ()
     attributes: Sequence[str] = ()
     context: Sequence[str] = ()
-    surveying: bool = False
-    """The slots and the currency are yet to be found, so money cannot be checked."""
+    from_path: Sequence[str] = ()
+    """The columns that the path of the file in hand gives. They follow its own."""
 
     def understand(self, header: Sequence[str]) -> BidColumns:
         """The columns of a header. Attributes have the roles `attribute NAME`, `context NAME`."""
-        with explained(hint=_HINT):
-            return self._columns(header)
-
-    def keyed_by_file(self, header: Sequence[str]) -> bool:
-        return FILE in self.columns.given().get("auction", ()) and FILE not in header
-
-    def _columns(self, header: Sequence[str]) -> BidColumns:
         named, given = self.columns, self.columns.given()
-        if self.keyed_by_file(header):
-            given["auction"] = tuple(column for column in given["auction"] if column != FILE)
-        if {*map(fold, _AD_MANAGER_KEY)} <= {*map(fold, header)}:
-            given = {"auction": _AD_MANAGER_KEY, "time": _AD_MANAGER_KEY[1:]} | given
         for name in self.attributes:
             if name != "bidder":
                 given[f"attribute {name}"] = (named.attributes.get(name, name),)
         given |= {f"context {name}": (named.context.get(name, name),) for name in self.context}
-        found = BidColumns(header, Choices(given, named.ignore, named.unit), self.currency)
-        found.require("auction", "bidder", "bid", *["slot"] * (len(self.slots) > 1))
-        for role in [
-            *(["slot"] if self.slots else ["quality", "segment", "positions"]),
-            "time",
-            "date",
-        ]:
-            found.find(role)
-        if self.surveying:
-            found.find("slot")
-            found.find("floor")
-            found.find_currencies()
-            return found
-        found.settle_money(self.slots)
-        found.require(*(role for role, column in named if column == role))
+        header = [*header, *(name for name in self.from_path if name not in header)]
+        with explained(hint=_HINT):
+            found = BidColumns(header, Choices(given, named.ignore, named.unit), self.currency)
+            found.require("auction", "bidder", "bid", *["slot"] * (len(self.slots) > 1))
+            # At a first look, a slot column is what shows the format.
+            roles = ["slot"] * bool(self.slots or not self.currency)
+            found.settle(roles + ["quality", "segment", "positions"] * (not self.slots), self.slots)
+            found.require(*(role for role, column in named if column == role))
         return found

@@ -1,6 +1,5 @@
 """Reads a bid log: tables in a file, a folder or a glob, or the server's own auction log."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -40,7 +39,7 @@ def read_log(
 
 def _read(path: Path, wanted: Wanted, mechanism: str, max_rows: int) -> BidLog:
     files = log_files(path)
-    rows = LogRows(wanted, os.path.commonpath([file.parent for file in files]), max_rows)
+    rows = LogRows(wanted, max_rows)
     notes: list[str] = []
     served = served_files(path, files)
     batches = (

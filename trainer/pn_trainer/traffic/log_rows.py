@@ -4,32 +4,31 @@ from collections import Counter
 
 import polars as pl
 
+from pn_common.bid_columns import TELL_AUCTIONS_APART
 from pn_common.errors import InvalidInputError
 from pn_common.names import Names, read_bidder, read_name
-from pn_common.text import quote
+from pn_common.times import CLOCK
 from pn_trainer.traffic.log_cells import Cells
 from pn_trainer.traffic.log_columns import Wanted
 from pn_trainer.traffic.log_sources import Batch
 
-_NAMED = ("segment", "date", "attribute ", "context ")
+_NAMED = ("segment", "attribute ", "context ")
 _ODD_MULTIPLIER = pl.lit(0x9E3779B97F4A7C15, pl.UInt64)
 """Scrambles a key, so that the sample is independent of any split made by the key itself."""
 _OPTIONAL = {
     **dict.fromkeys(["floor", "quality", "positions", "time"], pl.Float64),
-    **dict.fromkeys(["segment", "date"], pl.Categorical),
+    "segment": pl.Categorical,
 }
 
 
 class LogRows:
-    """`folder` is left out of the file names in a key, so that moving the log changes no key."""
-
-    def __init__(self, wanted: Wanted, folder: str, max_rows: int) -> None:
+    def __init__(self, wanted: Wanted, max_rows: int) -> None:
         self.other_slots: Counter[str] = Counter()
         self.rows_read = self.rows_kept = 0
         self.share_kept = 1.0
         self.time_doubt = ""
         """Why the times cannot put the auctions in order."""
-        self._wanted, self._folder, self._max_rows = wanted, folder, max_rows
+        self._wanted, self._max_rows = wanted, max_rows
         self._parts: list[pl.DataFrame] = []
         self._cells: Cells | None = None
 
@@ -45,7 +44,8 @@ class LogRows:
         cells, used = self._cells, list(map(str, batch.columns.used))
         rows = batch.rows.select("line", *used).collect()
         cells.batch = batch
-        cells.rows = rows.filter(pl.any_horizontal(_filled(rows[each]) for each in used))
+        filled = (_filled(rows[each]) for each in used if each not in batch.constants)
+        cells.rows = rows.filter(pl.any_horizontal(filled))
         self.rows_read += cells.rows.height
         cells.rows = self._sampled(cells.rows.with_columns(key=self._keys(cells)))
         self._keep_own_slots(cells)
@@ -65,8 +65,6 @@ class LogRows:
         for place in cells.batch.columns.of("auction"):
             parts.append(pl.lit(ids := cells.ids(place)))
             cells.refuse(ids.is_null(), place, "it is empty; give every row its auction")
-        if self._wanted.keyed_by_file(cells.batch.columns.header):
-            parts.append(pl.lit(cells.batch.source.removeprefix(self._folder)))
         key = pl.concat_str(parts, separator="\0").hash()
         return cells.rows.with_columns(key=key)["key"]
 
@@ -105,23 +103,18 @@ class LogRows:
                 found[role] = cells.read(cells.text(columns[role]), read_name, pl.Categorical)
             elif role in ("quality", "positions"):
                 found[role] = cells.numbers(columns[role])
-        return found | self._times(cells) if columns.of("time", "date") else found
-
-    def _times(self, cells: Cells) -> dict[str, pl.Series]:
-        places = cells.batch.columns.of("time", "date")
-        times_s, text = cells.times_s(places[0]), cells.text(places[0])
-        if len(places) > 1 and not times_s.count():
-            # The time column has only the time of day.
-            clock_s = text.str.to_time("%H:%M:%S%.f", strict=False).cast(pl.Int64) / 1e9
-            times_s = cells.times_s(places[1]) + clock_s.fill_null(0)
-        if self._wanted.columns.time is not None:
-            unread = times_s.is_null() & text.is_not_null()
-            cells.refuse(unread, places[0], "it is not a time like 2026-03-31T14:00:00Z")
-        if any(times.unsure for times in cells.times.values()):
-            self.time_doubt = "No date shows whether the day or the month comes first"
-        elif text.count() and not times_s.count():
-            self.time_doubt = f"Times such as {quote(text.drop_nulls()[0])} cannot be read"
-        return {"time": times_s}
+            elif role in TELL_AUCTIONS_APART:
+                # Only whether two rows differ matters, and a hash takes less room than an id.
+                text = cells.text(columns[role]).str.replace(CLOCK, "")
+                found[role] = (text.hash() % 2**32).cast(pl.UInt32).set(text.is_null(), None)
+        # Beside a month, a date column has only the day's number.
+        if places := columns.of("time", *["date"] * ("month" not in columns)):
+            found["time"] = cells.times_s(places[0], places[-1])
+            self.time_doubt = self.time_doubt or cells.time_doubt
+            if self._wanted.columns.time is not None:
+                unread = found["time"].is_null() & cells.text(places[0]).is_not_null()
+                cells.refuse(unread, places[0], "it is not a time like 2026-03-31T14:00:00Z")
+        return found
 
     def _sampled(self, rows: pl.DataFrame) -> pl.DataFrame:
         if self.share_kept == 1:

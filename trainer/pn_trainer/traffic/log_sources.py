@@ -3,13 +3,16 @@
 import codecs
 import glob
 import io
+import os
+import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 from xml.etree.ElementTree import ParseError
 
 import fastexcel
@@ -33,8 +36,8 @@ from pn_common.text import (
     quote,
     unpacked,
 )
-from pn_trainer.traffic.log_columns import Wanted
-from pn_trainer.traffic.log_json import json_rows
+from pn_trainer.traffic.log_columns import FILE, Wanted
+from pn_trainer.traffic.log_json import NUMBER, holds_bids, json_rows
 from pn_trainer.traffic.log_workbook import sheets_as_csv
 
 # Unlike the zstandard package, this one notices that a file was cut short.
@@ -47,16 +50,13 @@ _BLOCK_CHARACTERS = 2**23
 _LONGEST_LINE = 2**20
 _BATCH_ROWS = 500_000
 _UNPACKERS: dict[bytes, Callable[..., Any]] = {**UNPACKERS, b"\x28\xb5\x2f\xfd": zstd.open}
-_TABLES = {".csv", ".tsv", ".parquet", ".pq", ".jsonl", ".ndjson", ".json", ".xlsx", ".xls"}
-_PACKED = {".gz", ".zst", ".bz2", ".xz", ".zip"}
-_POLARS_ERRORS = pl.exceptions.PolarsError, pl.exceptions.PanicException
-_READ_ERRORS = (
-    *ARCHIVE_ERRORS,
-    *_POLARS_ERRORS,
-    ParseError,
-    fastexcel.FastExcelError,
-    zstd.ZstdError,
+_TABLE = re.compile(
+    r"(?i).*\.(?:[ct]sv|parquet|pq|jsonl?|ndjson|xls[xm]?|gz|zst|bz2|xz|zip)|[^.]*\d[^.]*"
 )
+"""The name of a table in a folder. Athena and BigQuery number their parts, and add no suffix."""
+_POLARS_ERRORS = pl.exceptions.PolarsError, pl.exceptions.PanicException
+_WORKBOOK_ERRORS = ParseError, KeyError, fastexcel.FastExcelError
+_READ_ERRORS = *ARCHIVE_ERRORS, *_POLARS_ERRORS, *_WORKBOOK_ERRORS, zstd.ZstdError
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,8 @@ class Batch:
     separator: str = ","
     numbered_by: str = "line"
     from_workbook: bool = False
+    title: str = ""
+    constants: Collection[str] = ()
 
     @property
     def numbered(self) -> str:
@@ -107,7 +109,7 @@ def log_files(path: Path) -> list[Path]:
 def _is_table(name: Path) -> bool:
     """Leaves out the lock files and markers that Excel and Spark put beside their tables."""
     hidden = any(part.startswith((".", "_", "~$")) for part in name.parts)
-    return not hidden and name.suffix.lower() in _TABLES | _PACKED
+    return not hidden and _TABLE.fullmatch(name.name) is not None
 
 
 @contextmanager
@@ -121,14 +123,28 @@ def library_errors(file: Path | str) -> Iterator[None]:
 
 
 def read_batches(files: list[Path], wanted: Wanted, notes: list[str]) -> Iterator[Batch]:
+    folder = os.path.commonpath([file.parent for file in files])
+    by_file = [FILE] * (FILE in wanted.columns.given().get("auction", ()))
     # Jobs that export a log in parts leave some of them empty.
     for file in [file for file in files if file.stat().st_size] or files[:1]:
+        # Folders such as date=2026-03-01 give columns, as Spark and Athena mean them to.
+        named = dict(unquote(name).split("=", 1) for name in file.parent.parts if "=" in name)
         with library_errors(file):
-            for batch in _batches(file, wanted, notes):
+            for own in _batches(file, replace(wanted, from_path=[*named, *by_file]), notes):
+                # Without the log's folder, so that moving the log changes no key.
+                batch = _with_constants(own, {FILE: own.source.removeprefix(folder)} | named)
                 with explained(batch.source):
-                    batch.columns.settle_by_content(_free_values(batch))
+                    batch.columns.settle_by_content(_free_values(batch), batch.title)
                 notes.append(batch.columns.summary())
                 yield batch
+
+
+def _with_constants(batch: Batch, values: dict[str, str]) -> Batch:
+    """Fills in the header's last columns, which come from the file's path."""
+    own = batch.rows.collect_schema()
+    header = {str(place): title for place, title in enumerate(batch.columns.header)}
+    added = {name: pl.lit(values[title]) for name, title in header.items() if name not in own}
+    return replace(batch, rows=batch.rows.with_columns(**added), constants={*added})
 
 
 def _free_values(batch: Batch) -> dict[int, set[str]]:
@@ -154,29 +170,36 @@ def _batches(file: Path, wanted: Wanted, notes: list[str]) -> Iterator[Batch]:
     return _delimited(file, first, blocks, wanted)
 
 
-def _by_place(file: Path, rows: pl.LazyFrame, wanted: Wanted, first: int) -> Batch:
-    header = rows.collect_schema().names()
+def _by_place(file: Path, rows: pl.LazyFrame, wanted: Wanted) -> Batch:
+    header = [name for name in rows.collect_schema() if name != NUMBER]
     try:
         columns = wanted.understand(header)
     except InvalidInputError as error:
         raise no_header(file, header, error) from None
-    rows = rows.select(pl.nth(place).alias(str(place)) for place in range(len(header)))
-    return Batch(str(file), columns, rows.with_row_index("line", first), numbered_by="row")
+    places = {name: str(place) for place, name in enumerate(header)}
+    return Batch(str(file), columns, rows.rename(places | {NUMBER: "line"}), numbered_by="row")
 
 
 def _parquet(file: Path, wanted: Wanted) -> Iterator[Batch]:
-    # Folders such as date=2026-03-01 give columns, as Spark and Hive mean them to.
-    rows = pl.scan_parquet(file, glob=False, hive_partitioning=True)
-    while pl.Struct in rows.collect_schema().dtypes():
-        rows = rows.unnest(pl.selectors.struct(), separator=".")
-    for start in range(0, rows.select(pl.len()).collect().item(), _BATCH_ROWS):
-        yield _by_place(file, rows.slice(start, _BATCH_ROWS), wanted, start + 1)
+    whole = pl.scan_parquet(file, glob=False, hive_partitioning=False)
+    for start in range(0, whole.select(pl.len()).collect().item(), _BATCH_ROWS):
+        rows = whole.slice(start, _BATCH_ROWS).with_row_index(NUMBER, start + 1)
+        yield _by_place(file, _flattened(rows, wanted.columns.bid), wanted)
+
+
+def _flattened(rows: pl.LazyFrame, bid: object) -> pl.LazyFrame:
+    for name, kind in rows.collect_schema().items():
+        if kind == pl.Struct:
+            return _flattened(rows.unnest(name, separator="."), bid)
+        if kind == pl.List(pl.Struct) and holds_bids(name, bid):
+            return _flattened(rows.explode(name, empty_as_null=True), bid)
+    return rows
 
 
 def _workbook(file: Path, wanted: Wanted, notes: list[str]) -> Iterator[Batch]:
     """Every sheet that has the log's columns."""
     refusals, found = [], False
-    for name, text in sheets_as_csv(file, wanted.currency):
+    for name, text in sheets_as_csv(file):
         try:
             for batch in _delimited(Path(f"{file}[{name}]"), text, iter(()), wanted):
                 yield replace(batch, from_workbook=True)
@@ -208,14 +231,13 @@ def _blocks(file: Path) -> Iterator[str]:
 
 
 def _json(file: Path, blocks: Iterable[str], wanted: Wanted) -> Iterator[Batch]:
-    line, keys = 1, pl.Schema()
+    first, keys = 1, pl.Schema()
     for block in blocks:
-        rows = json_rows(file, block, line)
+        rows = json_rows(file, block, first, wanted.columns.bid)
         # A key that this block happens to lack is an empty column, not a missing one.
         keys.update(rows.schema)
-        whole = rows.lazy().match_to_schema(keys, missing_columns="insert")
-        yield _by_place(file, whole, wanted, line)
-        line += rows.height
+        yield _by_place(file, rows.lazy().match_to_schema(keys, missing_columns="insert"), wanted)
+        first += rows[NUMBER].n_unique()
 
 
 def _delimited(file: Path, first: str, blocks: Iterator[str], wanted: Wanted) -> Iterator[Batch]:
@@ -229,7 +251,7 @@ def _delimited(file: Path, first: str, blocks: Iterator[str], wanted: Wanted) ->
         if not following and rows.height:
             last_line, *cells = rows.row(-1)
             Row(table, last_line, cells).refuse_totals()
-        yield Batch(str(file), table.columns, rows.lazy(), table.separator)
+        yield Batch(str(file), table.columns, rows.lazy(), table.separator, title=table.title)
         line += block.count("\n")
 
 
@@ -255,7 +277,7 @@ def _regular_rows(table: Table[BidColumns], block: str, line: int) -> pl.DataFra
 
 def _irregular_rows(table: Table[BidColumns], block: str, line: int) -> pl.DataFrame:
     """By the reader of bid files, which takes what people type and names the line of a fault."""
-    rows = table.rows_in(io.StringIO(block), line, table.columns.used)
+    rows = table.rows_in(io.StringIO(block), line, table.columns.used & {*range(len(table.header))})
     schema: dict[str, type[pl.DataType]] = {"line": pl.UInt32, **_schema(table)}
     parts = [pl.DataFrame(schema=schema)]
     while some := [(row.line, *row.cells) for row in islice(rows, 20_000)]:

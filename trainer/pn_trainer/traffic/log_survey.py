@@ -50,7 +50,7 @@ def survey_log(path: Path, columns: LogColumns, mechanism: str = "") -> Survey:
     files = log_files(path)
     if served := served_files(path, files):
         return _survey_served(served[0], mechanism)
-    batches = read_batches(files, Wanted(columns, "", surveying=True), [])
+    batches = read_batches(files, Wanted(columns, ""), [])
     if (first := next(batches, None)) is None:
         raise InvalidInputError(f"{path} has no bids")
     with library_errors(path):
@@ -65,11 +65,12 @@ def survey_log(path: Path, columns: LogColumns, mechanism: str = "") -> Survey:
 
 def _currency(batch: Batch, sample: pl.DataFrame) -> str:
     """The first that is stated. Reading the log then refuses any other."""
-    bid = batch.columns["bid"]
-    cells = as_text(sample[str(bid)]).str.extract(f"({CURRENCY_MARK})")
+    cells = as_text(sample[str(batch.columns["bid"])]).str.extract(f"({CURRENCY_MARK})")
     columns = [as_text(sample[str(place)]) for place in batch.columns.of("currency")]
-    marks = [batch.columns.money[bid].currency]
-    marks += pl.concat([*columns, cells]).drop_nulls().unique(maintain_order=True).to_list()
+    marks = [
+        *batch.columns.stated,
+        *pl.concat([*columns, cells]).drop_nulls().unique(maintain_order=True),
+    ]
     stated = [currencies_of(mark) for mark in marks if not is_missing(mark)]
     return next((codes[0] for codes in stated if len(codes) == 1), "")
 

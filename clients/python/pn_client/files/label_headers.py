@@ -29,8 +29,8 @@ ANSWER_WORDS = {
     pb.ANSWER_UNSPECIFIED: ("", "skip", "skipped", "na", "unsure", "unspecified"),
     pb.ANSWER_FAIR: ("fair", "yes", "y", "true"),
     pb.ANSWER_UNFAIR: ("unfair", "notfair", "no", "n", "false"),
-    pb.ANSWER_A_FAIRER: ("a", "afairer", "aisfairer", "optiona"),
-    pb.ANSWER_B_FAIRER: ("b", "bfairer", "bisfairer", "optionb"),
+    pb.ANSWER_A_FAIRER: ("a", "afairer", "aisfairer", "optiona", "allocationa"),
+    pb.ANSWER_B_FAIRER: ("b", "bfairer", "bisfairer", "optionb", "allocationb"),
 }
 """The first is the one that an export writes."""
 CHECK_WORDS = {pb.ATTENTION_CHECK_PASSED: "passed", pb.ATTENTION_CHECK_FAILED: "failed"}
@@ -57,12 +57,13 @@ _PERSON_LIKE = re.compile(
         [
             *_PEOPLE,
             "label+er|judge|voter|reviewer|contributor|person|subject|email|name$",
-            "^coder|evaluator|assessor",
+            "^coder|evaluator|assessor|prolific",
         ]
     )
 )
 _TOOL_PREFIX = re.compile(r"^(?:Input\.|Answer\.|INPUT:|OUTPUT:|ASSIGNMENT:)")
 """As MTurk and Toloka write them."""
+_INPUT = ("Input.", "INPUT:")
 
 
 @lru_cache(maxsize=64)
@@ -100,9 +101,18 @@ class LabelColumns(Columns):
                 "it needs a header with columns like a_<bidder>_<slot>; map others with "
                 "--column a_1_SLOT=HEADER"
             )
+        for role in ("basis", "layout", "question_id"):
+            self.find(role)
+        # A task's own data may hold an expected answer and its author, which are not this person's.
+        for place in (at for at, title in enumerate(header) if title.startswith(_INPUT)):
+            self._names[place] = ""
+        if self.find("submission"):
+            self.find("labeller", "annotator")
         for role in _USUAL_NAMES:
             self.find(role)
+        self._given = choices.given
         self.time_is_certain = "create_time" in {*choices.given, *header}
+        self.labeller_is_ours = self._named("labeller", _LABELLER)
 
     def settle(
         self, shares: list[int], questions: list[Row], sample: list[Row], has_labeller: bool
@@ -114,14 +124,22 @@ class LabelColumns(Columns):
                 raise InvalidInputError(f"the column {VOTE_HEADERS[OPPOSITE[answer]]} is missing")
         if self._named("submission", "assignment_id"):
             self.find("reject")
-        # Each response to a survey is one person's.
-        if self._named("submission", "response_id") and not has_labeller:
-            self.places.setdefault("labeller", self.places["submission"])
+        # An id that is a plain number starts again in the next survey or installation.
+        self._is_numbered = all(row["submission"].isdigit() for row in sample if row["submission"])
+        if self._named("submission", "response_id"):
+            if self._is_numbered:
+                del self.places["submission"]
+            elif not has_labeller:  # Each response to a survey is one person's.
+                self.places.setdefault("labeller", self.places["submission"])
+        accepted = [row for row in sample if not is_rejected(row)] or sample
         if not self.of("answer", *VOTE_HEADERS.values()):
-            accepted = [row for row in sample if not is_rejected(row)] or sample
-            self.places["answer"] = [self._answer_by_content(questions[:1], accepted)]
+            self._take_answer(self._like_answers(questions[:1], accepted))
+        elif self._named("submission", "annotation_id") and self._named("answer", "answer"):
+            # Label Studio's CSV does not show which columns were the task's own data.
+            self._take_answer(self.of("answer") + self._like_answers([], accepted))
         filled = [place for place in self.free() if any(row[place] for row in sample)]
-        if self.lacks_labeller and not has_labeller:
+        is_empty = "labeller" in self and not any(row["labeller"] for row in sample)
+        if (self.lacks_labeller or (is_empty and not self.labeller_is_ours)) and not has_labeller:
             for place in filled:
                 if _PERSON_LIKE.search(fold(self.header[place])):
                     raise InvalidInputError(
@@ -130,7 +148,7 @@ class LabelColumns(Columns):
                     )
         # In another tool's file, `id` is a task's or a row's, which other people's files repeat.
         unmarked = not (has_labeller or "labeller" in self or len(filled) > 1)
-        ours = (unmarked or self._named("labeller", _LABELLER)) and "submission" not in self
+        ours = (unmarked or self.labeller_is_ours) and "submission" not in self
         self.find("id", "label_id", *["id"] * ours)
 
     @property
@@ -141,19 +159,21 @@ class LabelColumns(Columns):
     def distinguishing(self) -> list[tuple[str, int]]:
         """The names and places of the other columns that tell two rows with one answer apart.
 
-        A submission's id is enough, and outlasts changes to the rest, such as its approval.
+        A submission's id outlasts changes to the rest, such as its approval.
         """
         known = self.ignored.union(self.of(*_SAID, "shares", "basis", "layout"))
-        others = self.of("submission") or set(range(len(self.header))) - known
+        others = set(range(len(self.header))) - known
+        if "submission" in self:
+            others = {*self.of("submission", *["create_time"] * self._is_numbered)}
         return sorted((fold(self.header[place]), place) for place in others)
 
     def _named(self, role: str, names: str) -> bool:
         return role in self and fold(self.header[self[role]]) in map(fold, names.split())
 
-    def _answer_by_content(self, questions: list[Row], sample: list[Row]) -> int:
-        """The only column of answers in words whose question or answers speak of fairness."""
+    def _like_answers(self, questions: list[Row], sample: list[Row]) -> list[int]:
+        """The columns of answers in words whose question or answers speak of fairness."""
         found = []
-        for place in self.free():
+        for place in (at for at in self.free() if not self.header[at].startswith(_INPUT)):
             cells = {row[place] for row in sample} - {""}
             words = " ".join([self.header[place], *(row[place] for row in questions), *cells])
             in_words = all(cell not in _SIGNS and answer_in(cell) is not None for cell in cells)
@@ -164,10 +184,13 @@ class LabelColumns(Columns):
                 is_clear |= _YES_OR_NO.isdisjoint(map(fold, cells))
             if in_words and is_clear and any(map(answer_in, cells)):
                 found.append(place)
-        if len(found) != 1:
+        return found
+
+    def _take_answer(self, found: list[int]) -> None:
+        if len(found) != 1 and "answer" not in self._given:
             titles = listed([self.header[place] for place in found or self.free()], 20)
             raise InvalidInputError(
                 "it needs a header with answer, or with vote counts such as votes_a and votes_b. "
                 f"Pass --column answer=HEADER to pick one of: {titles}"
             )
-        return found[0]
+        self.places["answer"] = found[:1]

@@ -5,6 +5,7 @@ import re
 from array import array
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 from math import inf
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from pn_client.label_grid import LabelGrid
 from pn_common.columns import Choices
 from pn_common.errors import InvalidInputError
 from pn_common.labels import bad_id
-from pn_common.names import tidy_id
+from pn_common.names import NO_NAME, tidy_id
 from pn_common.tables import Row, Table
 from pn_common.text import explained, fold, is_json, quote, read_text, unguard_formula
 from pn_common.times import Times
@@ -69,6 +70,7 @@ class LabelFile:
         self._by_name = sorted(self._shares.places, key=lambda place: names[place].casefold())
         header = " ".join(sorted(fold(names[place]) for place in self._by_name))
         self._header_digest = hashlib.blake2b(header.encode(), digest_size=12)
+        self._person = lru_cache(2**14)(_id if self.columns.labeller_is_ours else _tools_person)
         self._others = self.columns.distinguishing()
 
     def __iter__(self) -> Iterator[pb.Label]:
@@ -88,7 +90,7 @@ class LabelFile:
                 continue
             self._read_time(row, label)
             # An id that comes again on another row is a task's, not a label's.
-            label.id = row.read("id", _id)
+            label.id = row.read("id", _id) or ""
             if not label.id or row_of_id.setdefault(label.id, own := hash(tuple(row.cells))) != own:
                 repeats[digest := self._digest(row, label, share_at)] += 1
                 label.id = f"{digest}-{repeats[digest]}"
@@ -98,16 +100,16 @@ class LabelFile:
 
     def _said(self, row: Row) -> pb.Label:
         """Who said what, without the allocations that it is about."""
-        labeller = row.read("labeller", _id) or self.labeller
         label = pb.Label(
-            labeller_id=tidy_id(labeller) if "submission" in self.columns else labeller,
-            question_id=row.read("question_id", _id),
+            labeller_id=row.read("labeller", self._person) or self.labeller,
+            question_id=row.read("question_id", _id) or "",
             free_text=unguard_formula(row["free_text"]),
         )
         if (answer := answer_in(row["answer"])) is None:
             raise row.error(f"{quote(row['answer'])} is not fair, unfair, a or b", "answer")
-        counts = {side: row.read(VOTE_HEADERS[side], self._count) for side in self._sides}
-        if votes := {side: count for side, count in counts.items() if count}:
+        if votes := {
+            side: n for side in self._sides if (n := row.read(VOTE_HEADERS[side], self._count))
+        }:
             for role in (VOTE_HEADERS[OPPOSITE[side]] for side in votes):
                 if not row[role]:
                     raise row.error("it is empty; write 0 for no votes", role)
@@ -116,7 +118,7 @@ class LabelFile:
                 raise row.error("its answer and vote counts do not go together")
             label.votes, label.opposing_votes = votes[answer], votes.get(OPPOSITE[answer], 0)
         elif answer:
-            label.votes = row.read("votes", self._count) if row["votes"] else 1
+            label.votes = (row.read("votes", self._count) or 0) if row["votes"] else 1
         if label.votes:
             label.answer = answer
         if check := row["attention_check"]:
@@ -127,11 +129,18 @@ class LabelFile:
         return label
 
     def _read_time(self, row: Row, label: pb.Label) -> None:
-        if not row["create_time"]:
+        if not (cell := row["create_time"]):
             return
-        if time := row.read("create_time", self._times.read, self.columns.time_is_certain):
-            label.create_time.FromDatetime(time)
-        self.untimed += not time
+        match self._times.readings(cell):
+            case [time]:
+                label.create_time.FromDatetime(time)
+            case [] if self.columns.time_is_certain:
+                cause = (
+                    f"{quote(cell)} is not a time like 2026-03-31T14:00:00Z; correct or empty it"
+                )
+                raise row.error(cause, "create_time")
+            case _:
+                self.untimed += 1
 
     def _count(self, cell: str) -> int:
         if _THOUSANDS.fullmatch(cell):
@@ -157,3 +166,8 @@ def _id(cell: str) -> str:
     if cell and (cause := bad_id(cell := unguard_formula(cell))):
         raise InvalidInputError(f"it {cause}")
     return cell
+
+
+def _tools_person(cell: str) -> str:
+    """Taken for an id, a tool's word for nobody would make many people's answers one person's."""
+    return "" if cell in NO_NAME or cell.casefold() == "anonymous" else tidy_id(_id(cell))

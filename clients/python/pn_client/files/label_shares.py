@@ -1,7 +1,6 @@
 """The allocations in a label file's rows: fractions or percentages, of slots or of bidders."""
 
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property, lru_cache
 
@@ -11,6 +10,7 @@ from pn_client.label_grid import LabelGrid
 from pn_common.errors import InvalidInputError
 from pn_common.labels import NOT_ELIGIBLE, misfit, split_cells
 from pn_common.layout import Layout
+from pn_common.numerals import PLAIN
 from pn_common.tables import SAMPLE_ROWS, Row, Table
 from pn_common.text import fold, quote
 from preferencenet.v1 import labels_pb2 as pb
@@ -29,59 +29,49 @@ class ShareReader:
             first = [m[2] for m in map(SHARE_HEADER.fullmatch, names) if m and m[1] in "aA"]
             count = sum(name[:2] in ("1_", "1 ") for name in first)
             layout = Layout(tuple(str(slot + 1) for slot in range(count)))
-        columns = ShareColumns.by_name(names, layout)
+        self._columns = columns = ShareColumns.by_name(names, layout)
         if not columns.a:
             raise InvalidInputError("it has no columns like a_<bidder>_<slot>")
         self.places = [place for row in columns.a + columns.b for place in row]
         self._numerals = table.numerals(self.places)
         self._number = lru_cache(2**14)(self._parse)
-        self._columns = lru_cache(64)(
-            lambda cell: columns.narrowed(Layout.from_json(cell)) if self._has_layouts else columns
-        )
+        self._narrowed = lru_cache(64)(lambda cell: columns.narrowed(Layout.from_json(cell)))
 
     def read(self, row: Row, label: pb.Label) -> dict[int, float]:
         """Fill in an answered label's allocations, and give the share in each place of its row."""
         comparison = label.answer in (pb.ANSWER_A_FAIRER, pb.ANSWER_B_FAIRER)
         basis = row.read("basis", self._basis) or self._given_basis or self._file_basis
-        share_at: dict[int, float] = {}
-        for side, layout, found in self._sides(row):
-            if side == "b" and not comparison:
-                if found:
-                    raise row.error("the answer is fair or unfair, but the row has b_ shares too")
-                break
-            if not found:
-                raise row.error(f"the answer needs {side}_ shares, and the row has none")
-            share_at |= found
+        layout, a, b = self._sides(row)
+        if not a or (comparison and not b):
+            raise row.error(f"the answer needs {'b' if a else 'a'}_ shares, and the row has none")
+        if b and not comparison:
+            raise row.error("the answer is fair or unfair, but the row has b_ shares too")
+        for side, found in (("a", a), ("b", b))[: 1 + comparison]:
             shares, eligible = split_cells(list(found.values()))
             if why := misfit(shares, len(layout.slots), basis == "bidder"):
                 raise row.error(f"in allocation {side}, {why} (the basis is {basis})")
             bidders = len(shares) // len(layout.slots)
             if bidders > self._seats and not self._has_layouts:
                 raise row.error(f"it has {bidders} bidders; the mechanism has {self._seats} seats")
-            allocation = pb.Allocation(
-                bidders=bidders,
-                shares=shares,
-                eligible=eligible,
-                slots=layout.slots,
-                bidder_ids=layout.bidder_ids,
-                basis=_BASES[basis],
-            )
-            getattr(label, side).CopyFrom(allocation)
-        return share_at
+            allocation = getattr(label, side)
+            allocation.MergeFrom(_without_shares(layout, bidders, basis))
+            allocation.shares.extend(shares)
+            if eligible:
+                allocation.eligible.extend(eligible)
+        return a | b
 
-    def _sides(self, row: Row) -> Iterator[tuple[str, Layout, dict[int, float]]]:
-        """The fraction in each place, for `a` and `b`. A bidder with empty cells took no part."""
-        columns, cell_at = row.read("layout", self._columns), row.cells.__getitem__
-        for side, grid in (("a", columns.a), ("b", columns.b)):
-            places = [at for bidder in grid if any(map(cell_at, bidder)) for at in bidder]
-            shares = self._fractions(row, places) if places else {}
-            if shares and columns.layout.bidder_ids:
-                shares = {at: shares.get(at, NOT_ELIGIBLE) for bidder in grid for at in bidder}
-            yield side, columns.layout, shares
+    def _sides(self, row: Row) -> tuple[Layout, dict[int, float], dict[int, float]]:
+        columns = row.read("layout", self._narrowed) or self._columns
+        named = bool(columns.layout.bidder_ids)
+        b = self._fractions(row, columns.b, named) if columns.b else {}
+        return columns.layout, self._fractions(row, columns.a, named), b
 
-    def _fractions(self, row: Row, places: list[int]) -> dict[int, float]:
-        shares, bare = self._numbers(row, places)
-        if bare and self._in_percent:
+    def _fractions(self, row: Row, grid: list[list[int]], named: bool) -> dict[int, float]:
+        """The fraction in each place. A bidder with only empty cells took no part."""
+        cells = row.cells
+        places = [at for own in grid if cells[own[0]] or any(row[at] for at in own) for at in own]
+        shares = self._numbers(row, places)
+        if self._in_percent and (bare := _bare(row, shares)):
             if max(bare.values()) <= 1:
                 cause = "it looks like fractions, and other rows like percentages; add % signs"
                 raise row.error(cause)
@@ -90,13 +80,16 @@ class ShareReader:
             if share > _WHOLE:
                 cause = f"{quote(row[place])} is more than 100%; write shares like 0.6 or 60%"
                 raise row.error(cause, place)
+        if shares and named:
+            return {at: shares.get(at, NOT_ELIGIBLE) for own in grid for at in own}
         return shares
 
-    def _numbers(self, row: Row, places: list[int]) -> tuple[dict[int, float], dict[int, float]]:
-        """The number in each place, and those of them that are above 0 and lack a % sign."""
-        numbers = {place: row.read(place, self._number) for place in places}
-        return numbers, {
-            at: each for at, each in numbers.items() if each > 0 and "%" not in row.cells[at]
+    def _numbers(self, row: Row, places: list[int]) -> dict[int, float]:
+        # Most cells are plain, and are quicker to read than to look up.
+        cells, is_plain = row.cells, PLAIN.fullmatch
+        return {
+            at: float(cells[at]) if is_plain(cells[at]) else row.read(at, self._number) or 0.0
+            for at in places
         }
 
     def _parse(self, cell: str) -> float:
@@ -117,7 +110,7 @@ class ShareReader:
         above_one: Counter[bool] = Counter()
         for row in self._table.sample():
             with suppress(InvalidInputError):
-                if bare := self._numbers(row, [place for place in self.places if row[place]])[1]:
+                if bare := _bare(row, self._numbers(row, [at for at in self.places if row[at]])):
                     above_one[max(bare.values()) > _WHOLE] += 1
         return above_one[True] > above_one[False]
 
@@ -140,7 +133,8 @@ class ShareReader:
             if count >= SAMPLE_ROWS and misfits["slot"] != misfits["bidder"]:
                 break
             try:
-                for _, layout, found in () if row["basis"] else self._sides(row):
+                layout, *sides = self._sides(row)
+                for found in () if row["basis"] else sides:
                     shares, slots = split_cells(list(found.values()))[0], len(layout.slots)
                     misfits.update(b for b in _BASES if misfit(shares, slots, b == "bidder"))
             except InvalidInputError as error:
@@ -151,3 +145,15 @@ class ShareReader:
                 "of each slot, or --basis bidder if they are shares of each bidder's impressions"
             )
         return min(_BASES, key=misfits.__getitem__)
+
+
+def _bare(row: Row, numbers: dict[int, float]) -> dict[int, float]:
+    """Those that are above 0 and lack a % sign."""
+    return {at: each for at, each in numbers.items() if each > 0 and "%" not in row.cells[at]}
+
+
+@lru_cache(256)
+def _without_shares(layout: Layout, bidders: int, basis: str) -> pb.Allocation:
+    return pb.Allocation(
+        bidders=bidders, slots=layout.slots, bidder_ids=layout.bidder_ids, basis=_BASES[basis]
+    )

@@ -18,11 +18,11 @@ _MAX_COLUMNS = 2000
 
 
 def is_rejected(row: Row) -> bool:
-    if row["reject"] or row["was_cancelled"].casefold() in ("true", "1"):
-        return True
-    if row["submission"].startswith("R_") and row["status"] in _QUALTRICS_CODES:
-        return True
-    return bool(row["status"]) and fold(row["status"]) in _NOT_ANSWERS
+    if status := row["status"]:
+        is_code = status in _QUALTRICS_CODES and row["submission"].startswith("R_")
+        if is_code or fold(status) in _NOT_ANSWERS:
+            return True
+    return bool(row["reject"]) or row["was_cancelled"].casefold() in ("true", "1")
 
 
 def chosen_words(cell: str) -> list[str]:
@@ -42,11 +42,15 @@ def _chosen(value: Any, names: list[str]) -> Iterator[str]:
 
 
 def question_rows(first_rows: list[Row]) -> list[Row]:
-    """Qualtrics puts the questions' text below the header, and usually their ids below that."""
+    """Qualtrics and SurveyMonkey have a second header row, and Qualtrics usually a third."""
     for count, row in enumerate(first_rows, start=1):
         if any(cell.startswith('{"ImportId"') for cell in row.cells):
             return first_rows[:count]
-    return [row for row in first_rows[:1] if fold(row["submission"]) == "responseid"]
+    return [row for row in first_rows[:1] if _is_second_header(row)]
+
+
+def _is_second_header(row: Row) -> bool:
+    return fold(row["submission"]) == "responseid" or ("Response" in row.cells and not row[0])
 
 
 def label_studio_table(path: Path, text: str) -> str:
@@ -71,10 +75,11 @@ def _annotations(task: dict[str, Any]) -> Iterator[dict[str, Any]]:
     for annotation in task.get("annotations", ()):
         person = annotation["completed_by"]
         yield {
-            **task["data"],
+            **{f"Input.{key}": value for key, value in task["data"].items()},
             **{
                 result["from_name"]: " ".join(result["value"].get("choices", ()))
                 for result in annotation["result"]
+                if "value" in result
             },
             "annotation_id": annotation["id"],
             "annotator": person["id"] if isinstance(person, dict) else person,
