@@ -105,7 +105,7 @@ def _case(bundle: RankedBundle, *, many: bool = False) -> Iterator[_Case]:
 
 @click.command(help=__doc__)
 @click.option("--seconds", default=0.7, help="For each cost, in each of 15 rounds.")
-@click.option("--latency-seconds", default=100, help="The store is compacted about once in 80 s.")
+@click.option("--latency-seconds", default=100, help="The store is compacted about once a minute.")
 @click.option(
     "--mlserver",
     type=click.Path(path_type=Path, resolve_path=True),

@@ -4,12 +4,14 @@ It writes HTTP/2 frames itself. A grpcio client costs more per call than the ser
 h2load can neither check replies nor space its arrivals evenly.
 """
 
+import os
 import re
 import select
 import socket
 import struct
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from time import perf_counter
 
@@ -53,6 +55,20 @@ class Run:
 
 def _frame(kind: int, flags: int, stream: int, payload: bytes) -> bytes:
     return struct.pack(">IBI", len(payload) << 8 | kind, flags, stream) + payload
+
+
+@contextmanager
+def _ahead_of_other_programs() -> Iterator[None]:
+    """Or the milliseconds that they take from this core would count as the server's latency.
+
+    It needs the right to real-time scheduling, which root has. The server never gets it.
+    """
+    with suppress(PermissionError):
+        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
+    try:
+        yield
+    finally:
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 class Connection:
@@ -101,6 +117,7 @@ class Connection:
             self._exchange(0.1)
         return self._finish(started_s)
 
+    @_ahead_of_other_programs()
     def at_rate(self, calls_per_s: float, seconds: float) -> Run:
         """Send at fixed times, whatever comes back. A call that is sent late counts as waiting."""
         self._exchange(0)

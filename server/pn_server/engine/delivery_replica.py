@@ -28,10 +28,12 @@ _IDLE_SYNC_S = 1.0
 _STEP_PAUSE_S, _LARGE_PAGE_PAUSE_S = 0.001, 0.006
 _SWEEP_PAUSE_S = 0.05
 """A sweep need not hurry, since a member's pushes are also renewed whenever it is counted."""
-_COMPACT_EVERY = 256
-"""Entries. The worker that writes the last of so many does it for all."""
 _MANY_MEMBERS = 5000
-"""Compacting a larger ledger takes long enough to be worth starting the store process."""
+"""A larger ledger is compacted by the store process. It is also exchanged less often, since each
+of its bidders has little of the traffic, and each exchange holds auctions up."""
+_COMPACT_EVERY_S = 64
+"""The store is compacted after as many entries as one worker writes in this time. The worker that
+writes the last of them does it for all."""
 _LOOSE_PAGES = 500
 """Unsent pages are merged when there are so many more than twice what the last merge left."""
 
@@ -77,6 +79,10 @@ class Replica:
     def is_stored(self) -> bool:
         """Whether the store has all that this copy has entered."""
         return not self._outbox and not self._unconfirmed
+
+    @property
+    def _is_large(self) -> bool:
+        return self.account.ledger.members > _MANY_MEMBERS
 
     def count(self, tally: Tally, served_by: Steering) -> None:
         self.account.tally.extend(tally)
@@ -136,8 +142,8 @@ class Replica:
         if not self.is_stored or self._revision is None or self.age_s > _IDLE_SYNC_S:
             await self._sync()
             self.ready.set()
-            if self._failing:
-                await asyncio.sleep(_IDLE_SYNC_S)
+            if self._failing or self._is_large:
+                await asyncio.sleep(_IDLE_SYNC_S - _TICK_S)
 
     async def _keep_fresh(self) -> None:
         await self._fold()
@@ -158,7 +164,7 @@ class Replica:
                 await self._compact()
 
     async def _compact(self) -> None:
-        if self.account.ledger.members > _MANY_MEMBERS:
+        if self._is_large:
             await self._stores.run(COMPACTIONS, "compact", self.mechanism)
         else:
             await self._threads.run(self._store.compact, self.mechanism, time.time())
@@ -198,7 +204,8 @@ class Replica:
         self.note_written(added)
 
     def note_written(self, revisions: range) -> None:
-        self._compaction_due |= any(each % _COMPACT_EVERY == 0 for each in revisions)
+        every = round(_COMPACT_EVERY_S / (_IDLE_SYNC_S if self._is_large else _TICK_S))
+        self._compaction_due |= any(each % every == 0 for each in revisions)
 
     async def _receive(self) -> None:
         account, run = self.account, self._threads.run
