@@ -181,7 +181,7 @@ def test_a_supervisor_that_takes_no_reports_holds_up_nothing_and_misses_no_count
 
 
 def test_the_liveness_probe_fails_once_the_workers_fall_silent(monkeypatch):
-    totals = metrics.Totals()
+    totals = metrics.MetricTotals()
     address = metrics.serve_metrics(Address("127.0.0.1", 0), totals)
 
     def probe():

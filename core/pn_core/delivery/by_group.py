@@ -14,7 +14,7 @@ from pn_core.delivery.plan import DeliveryPlan, GoalState, Region
 from pn_core.delivery.rows import Rows
 from pn_core.delivery.standing import GoalStanding, MemberStanding
 from pn_core.delivery.steerer import Score, Steerer
-from pn_core.delivery.tally import INSIDE, OUTSIDE, Columns, covered
+from pn_core.delivery.tally import INSIDE, OUTSIDE, CandidateColumns, covered
 from pn_core.records import PASS_MARK
 
 
@@ -43,7 +43,7 @@ class GroupShare(Steerer):
         met = self._state(counts) in (GoalState.ON_TRACK, GoalState.TOO_EARLY)
         self.missing = set() if met else {INSIDE}
 
-    def rows_for(self, columns: Columns) -> Ints:
+    def rows_for(self, columns: CandidateColumns) -> Ints:
         return np.frombuffer(bytes(covered(self.scope, columns)), np.uint8)
 
     def report(self, limit: int) -> Callable[[], GoalStanding]:

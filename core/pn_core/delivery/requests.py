@@ -5,7 +5,7 @@ from itertools import chain, compress, repeat
 from math import inf
 from operator import and_, le
 
-from pn_core.delivery.tally import Columns
+from pn_core.delivery.tally import CandidateColumns
 from pn_core.records import Candidates, Request, Result
 
 _NOBODY = Candidates([], [])
@@ -27,17 +27,17 @@ class _Joined(Collection[str]):
         return any(value in part for part in self._parts)
 
 
-def columns_of(candidates: Sequence[Candidates], keys: Collection[str]) -> Columns:
+def columns_of(candidates: Sequence[Candidates], keys: Collection[str]) -> CandidateColumns:
     """Several auctions' values of some keys."""
     return {key: _Joined([own.values(key) for own in candidates]) for key in keys}
 
 
-def winners_of(request: Request, result: Result, keys: Collection[str]) -> Columns:
+def winners_of(request: Request, result: Result, keys: Collection[str]) -> CandidateColumns:
     given, places = request.candidates or _NOBODY, result.winning_places
     return {key: [*map(given.values(key).__getitem__, places)] for key in keys}
 
 
-def competitors_of(request: Request, keys: Collection[str]) -> Columns:
+def competitors_of(request: Request, keys: Collection[str]) -> CandidateColumns:
     """The candidates that an adjustment could make win: valid bids, with a quality above 0."""
     given = request.candidates or _NOBODY
     valid = map(le, repeat(request.bid_floor_micros), given.bid_micros)

@@ -14,7 +14,7 @@ from pn_core.delivery.pages import grown
 from pn_core.delivery.plan import DeliveryPlan
 from pn_core.delivery.rows import Rows
 from pn_core.delivery.standing import GoalStanding
-from pn_core.delivery.tally import Columns, members_of
+from pn_core.delivery.tally import CandidateColumns, members_of
 
 _MOST_MICROS = MAX_MICROS // (2 * MAX_GOALS)
 """The pushes of all the goals together still fit in 64 bits."""
@@ -56,7 +56,7 @@ class Steerer(ABC):
     def report(self, limit: int) -> Callable[[], GoalStanding]:
         """Copies the counts. The function that it gives does the rest, and needs no lock."""
 
-    def rows_for(self, columns: Columns) -> Ints:
+    def rows_for(self, columns: CandidateColumns) -> Ints:
         """The row of each candidate's pushes."""
         return self.rows.find(members_of(self.scope, columns))
 

@@ -12,7 +12,7 @@ from pn_core.delivery.ledger import Ledger
 from pn_core.delivery.plan import DeliveryPlan, GoalState
 from pn_core.delivery.standing import GoalStanding
 from pn_core.delivery.steerer import Score, Steerer
-from pn_core.delivery.tally import Columns, members_of
+from pn_core.delivery.tally import CandidateColumns, members_of
 from pn_core.records import BIDDER
 
 
@@ -24,14 +24,14 @@ class Steering:
     def of_scope(self, key: str) -> list[Steerer]:
         return [steerer for steerer in self.steerers if steerer.scope.key == key]
 
-    def adjustments(self, columns: Columns, segments: Ints | int) -> Ints:
+    def adjustments(self, columns: CandidateColumns, segments: Ints | int) -> Ints:
         """The micros to add to each candidate's score, in its segment. No bid enters into it."""
         total = np.zeros(len(columns[BIDDER]), np.int64)
         for steerer in self.steerers:
             total += steerer.pushes[steerer.rows_for(columns), segments].astype(np.int64)
         return total
 
-    def verdict(self, winners: Columns) -> tuple[bool, float | None]:
+    def verdict(self, winners: CandidateColumns) -> tuple[bool, float | None]:
         """Whether the goals that cover the winners are met, and their lowest learned score."""
         met, score = True, None
         for steerer in self.steerers:

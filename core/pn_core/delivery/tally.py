@@ -28,7 +28,7 @@ INSIDE, OUTSIDE = "in", "out"
 """The two members of a scope that counts nobody apart."""
 _SIDES = {True: INSIDE, False: OUTSIDE}
 
-Columns = Mapping[str, Collection[str]]
+CandidateColumns = Mapping[str, Collection[str]]
 """Some candidates' values of each attribute, and their bidders under BIDDER."""
 
 
@@ -40,13 +40,13 @@ def appearance_rate(usual_candidates: float) -> float:
     return _SAMPLED_CANDIDATES / max(usual_candidates, _SMALL_AUCTION)
 
 
-def covered(scope: Scope, columns: Columns) -> Iterable[bool]:
+def covered(scope: Scope, columns: CandidateColumns) -> Iterable[bool]:
     """Whether each candidate is in the scope's `where`, which must not be empty."""
     passed = [map(is_wanted, _column(columns, key)) for key, is_wanted in scope.tests]
     return passed[0] if len(passed) == 1 else map(all, zip(*passed, strict=True))
 
 
-def members_of(scope: Scope, columns: Columns) -> Iterable[str]:
+def members_of(scope: Scope, columns: CandidateColumns) -> Iterable[str]:
     """The name under which a scope counts each candidate, or "" if it does not."""
     if scope.per is None:
         return map(_SIDES.__getitem__, covered(scope, columns))
@@ -55,7 +55,7 @@ def members_of(scope: Scope, columns: Columns) -> Iterable[str]:
     return map(mul, names, covered(scope, columns)) if scope.where else names
 
 
-def _column(columns: Columns, key: str) -> Iterable[str]:
+def _column(columns: CandidateColumns, key: str) -> Iterable[str]:
     return columns.get(key) or repeat("", len(columns[BIDDER]))
 
 
@@ -69,7 +69,9 @@ class Tally:
         """How many there have been in each segment, and then in none that is known."""
         self._clear()
 
-    def add(self, kind: int, segment: int, columns: Columns, amounts: Sequence[float]) -> None:
+    def add(
+        self, kind: int, segment: int, columns: CandidateColumns, amounts: Sequence[float]
+    ) -> None:
         """Adds EXPOSURE or APPEARANCES to some candidates, given all of the layout's keys."""
         for key, gathered in self._columns.items():
             gathered += columns[key]

@@ -20,7 +20,7 @@ _MAX_LABELS = 2_000_000
 _MAX_BYTES = 2 * 2**30
 
 
-class LabelImport:
+class ReceivedImport:
     """It is received whole before its transaction starts, so a slow sender locks nobody out."""
 
     def __init__(self, registry: Registry) -> None:

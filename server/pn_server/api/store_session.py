@@ -14,7 +14,7 @@ from pn_core.labels.store import LabelStore
 from pn_server.api.delivery_reports import store_report
 from pn_server.api.framing import parse
 from pn_server.api.label_answers import LabelAnswers
-from pn_server.api.label_imports import LabelImport
+from pn_server.api.label_imports import ReceivedImport
 from pn_server.engine.registry import Registry
 from pn_server.errors import UnavailableError, for_caller
 from pn_server.settings import Settings
@@ -32,7 +32,7 @@ class StoreSession:
         self._labels = LabelStore(settings.labels, create=True)
         self._delivery = DeliveryStore(settings.delivery)
         self._answers = LabelAnswers(self._labels, self._registry)
-        self._imports: dict[int, LabelImport] = {}
+        self._imports: dict[int, ReceivedImport] = {}
 
     def perform(self, name: str, arguments: tuple[object, ...]) -> object:
         try:
@@ -51,7 +51,7 @@ class StoreSession:
 
     def begin_import(self, number: int, changes: int) -> None:
         self._follow(changes)
-        self._imports[number] = LabelImport(self._registry)
+        self._imports[number] = ReceivedImport(self._registry)
 
     def add_to_import(self, number: int, message: bytes) -> None:
         self._import(number).add(message)
@@ -73,7 +73,7 @@ class StoreSession:
     def compact(self, mechanism: str) -> None:
         self._delivery.compact(mechanism, time.time())
 
-    def _import(self, number: int) -> LabelImport:
+    def _import(self, number: int) -> ReceivedImport:
         if (found := self._imports.get(number)) is None:
             raise UnavailableError("the process that uses the stores was replaced; retry")
         return found

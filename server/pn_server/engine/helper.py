@@ -13,7 +13,7 @@ _THOROUGH = "thorough checks"
 _LARGE_THOROUGH = "thorough checks of large auctions"
 _DUTIES = Duties(
     "runs long auctions",
-    "pn_server.engine.helper_session:Session",
+    "pn_server.engine.helper_session:HelperSession",
     {_LARGE: 1, _LARGE_THOROUGH: 1, _THOROUGH: 2},
     most_waiting=64,
     interrupts=True,

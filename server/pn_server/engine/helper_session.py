@@ -26,7 +26,7 @@ _bundles: dict[str, Bundle] = {}
 _loading = threading.Lock()
 
 
-class Session:
+class HelperSession:
     def __init__(self) -> None:
         self._packer = Packer()
         self._bundle: Bundle | None = None

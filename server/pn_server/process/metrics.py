@@ -52,7 +52,7 @@ class Report(NamedTuple):
     """Every worker sees the same ledger, so the latest report stands for all."""
 
 
-class Totals:
+class MetricTotals:
     """Workers report differences, so what a dead one counted is kept."""
 
     def __init__(self) -> None:
@@ -124,7 +124,7 @@ class Totals:
             yield histogram
 
 
-def serve_metrics(address: Address, totals: Totals) -> Address:
+def serve_metrics(address: Address, totals: MetricTotals) -> Address:
     """Answer /metrics, /health and /live on threads of their own. Gives the address in use."""
     connections: dict[Any, None] = {}
 

@@ -17,7 +17,7 @@ from pn_common.errors import PreferenceNetError
 from pn_server.api.security import Security
 from pn_server.process.address import Address
 from pn_server.process.logs import configure_logs
-from pn_server.process.metrics import SILENCE_S, Report, Totals
+from pn_server.process.metrics import SILENCE_S, MetricTotals, Report
 from pn_server.settings import DRAIN_S, Settings
 
 _log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ class WorkerPool:
     """Each worker has a pipe for its reports, and the pipe's end means that it has died."""
 
     def __init__(
-        self, settings: Settings, address: Address, security: Security, totals: Totals
+        self, settings: Settings, address: Address, security: Security, totals: MetricTotals
     ) -> None:
         self._settings, self._address, self._security = settings, address, security
         self._totals = totals

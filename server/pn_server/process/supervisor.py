@@ -6,7 +6,7 @@ import os
 from pn_server.api.security import Security
 from pn_server.process.address import Address, claim
 from pn_server.process.logs import configure_logs
-from pn_server.process.metrics import Report, Totals, serve_metrics
+from pn_server.process.metrics import MetricTotals, Report, serve_metrics
 from pn_server.process.pool import WorkerPool
 from pn_server.settings import Settings
 
@@ -19,7 +19,7 @@ def supervise(settings: Settings) -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     address = Address.resolve(settings.listen, "--listen")
     security = Security.load(settings, address)
-    totals = Totals()
+    totals = MetricTotals()
     with claim(address, shared=settings.workers > 1) as address:
         fields = {"address": str(address), "workers": settings.workers}
         if settings.metrics:

@@ -14,7 +14,7 @@ from pn_core.delivery.plan import DeliveryPlan
 from pn_core.delivery.standing import GoalStanding
 from pn_core.delivery.steerer import Score
 from pn_core.delivery.steering import Steering
-from pn_core.delivery.tally import Columns, appearance_rate
+from pn_core.delivery.tally import CandidateColumns, appearance_rate
 from pn_core.formats.ranked.bundle import RankedBundle
 from pn_core.formats.ranked.pricing import price
 from pn_core.formats.ranked.ranking import Field, rank
@@ -143,7 +143,7 @@ class Window:
         mean_score = scores / max(float(account.ledger.exposure.sum()), 1e-9)
         return Delivered(steering, revenue, welfare, sold / self.auctions, mean_score)
 
-    def _columns(self, ads: Ints) -> Columns:
+    def _columns(self, ads: Ints) -> CandidateColumns:
         return {key: names[ads].tolist() for key, names in self._names.items()}
 
     def _adjustments(self, steering: Steering, step: _Step) -> Floats:

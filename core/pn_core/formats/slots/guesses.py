@@ -17,7 +17,7 @@ def likely_misreports(deviations: Deviations, values: Floats, floors: Floats) ->
     (guesses,) = adversary(bids=values.astype(np.float32), floors=floors.astype(np.float32))
     guesses = guesses[deviations.auctions, deviations.seats].astype(np.float64)
     # The last bits of float32 depend on the batch, so guesses are raised to a coarser step.
-    step = deviations.high / _STEPS
+    step = np.maximum(deviations.high, 1) / _STEPS
     raised = deviations.floors + np.ceil((guesses - deviations.floors) / step) * step
     return np.where(guesses >= 0, raised, guesses)
 
