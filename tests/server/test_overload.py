@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import grpc
 import psutil
 
-from pn_server.api.turns import Turns
 from pn_server.engine.queues import SLICE_US, Queues
+from pn_server.turns import Turns
 from preferencenet.v1 import auction_pb2 as pb
 from tests.server.calls import big_batch, helper_of, refused, request, send_one_thorough
 from tests.support.server import eventually, running_server
@@ -79,14 +79,30 @@ def test_a_few_calls_of_idle_connections_overtake_another_connections_backlog():
     assert [queue.pop().peer for _ in range(110)] == [*"abcdefgh", *["flood"] * 100, "a", "i"]
 
 
-def test_a_flood_that_fills_the_queue_leaves_room_for_an_idle_connection():
+def admit(queues, *peers):
+    for peer in peers:
+        queues.admit(SimpleNamespace(peer=peer, cost_us=100.0, is_patient=False))
+
+
+def test_a_burst_waits_behind_itself_and_a_longer_flood_is_refused(monkeypatch):
+    now_s = 0.0
+    monkeypatch.setattr("pn_server.engine.queues.monotonic", lambda: now_s)
     queues = Queues(wait_us=10_000, most_calls=1000)
-    for _ in range(100):
-        queues.admit(SimpleNamespace(peer="flood", cost_us=100.0))
-    assert not queues.small.has_place("flood")
-    queues.admit(SimpleNamespace(peer="idle", cost_us=100.0))
+    admit(queues, *["burst"] * 500, "other", "other")
+    now_s = 1.0
+    assert not queues.small.has_place("burst")
+    admit(queues, "idle")
     assert not queues.small.has_place("idle")
-    assert queues.next_turn(SLICE_US).pop().peer == "idle"
+    order = [queues.small.pop().peer for _ in range(503)]
+    assert order == ["other", "idle", *["burst"] * 101, "other", *["burst"] * 399]
+    admit(queues, *["burst"] * 1000)
+    assert not queues.small.has_place("burst")
+
+
+def test_bursts_on_many_connections_are_refused():
+    queues = Queues(wait_us=100, most_calls=1000)
+    admit(queues, *range(1 + 8 + 16))
+    assert not queues.small.has_place("one more")
 
 
 def test_connections_take_turns_and_each_keeps_its_own_order():

@@ -12,10 +12,10 @@ from time import monotonic
 from typing import NamedTuple
 
 from pn_server.api.transport import Call
-from pn_server.api.turns import Turns
 from pn_server.engine.memory import SMALL_BYTES, Memory
 from pn_server.errors import OverloadedError
 from pn_server.settings import WINDOW_BYTES
+from pn_server.turns import Turns
 
 _BYTES_A_SECOND = 160e6
 """About four times as many as a worker can run auctions on."""

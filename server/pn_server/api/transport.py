@@ -17,7 +17,7 @@ from google.protobuf.message import Message
 from grpc import ServerCertificateConfiguration, StatusCode, ssl_server_certificate_configuration
 from grpc._cython import cygrpc  # type: ignore[attr-defined]
 
-from pn_server.api.turns import Turns
+from pn_server.turns import Turns
 
 _ACCEPTED_AT_ONCE = 64
 _STARTED_AT_ONCE = 32
@@ -182,6 +182,8 @@ class Transport:
         """The calls that are waiting for a message, in the order that they began to."""
         self._may_wait = threading.Semaphore(0)
         self._turns: Turns[Call] = Turns()
+        """gRPC hands calls over in the order that they came. Taking one is quick, but even refusing
+        it is not. So all of them are taken at once, and wait here."""
 
     def bind(self, address: str, key_and_certificate: tuple[bytes, bytes] | None) -> bool:
         credentials = None

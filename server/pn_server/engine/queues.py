@@ -5,9 +5,11 @@ Each is bounded by its calls' estimated CPU time, so a flood of one size fills o
 
 import math
 from collections import deque
+from time import monotonic
 
 from pn_server.engine.jobs import Job
 from pn_server.errors import OverloadedError
+from pn_server.turns import Turns
 
 SLICE_US = 8000.0
 """How much is computed before the event loop gets its next turn."""
@@ -17,6 +19,10 @@ _MEDIUM_WAITS, _LARGE_WAITS = 10, 200
 _MOST_OVERTAKERS = 8
 """In each turn, so many small calls of otherwise idle connections go ahead of a backlog, and
 are taken even if it fills the queue."""
+_BURST_S = 0.25
+"""For so long after the small queue has filled, further calls may be a burst that soon ends."""
+_MOST_BURSTS = 16
+"""Connections. Each has a turn before the next one's call moves up."""
 
 
 class Queue:
@@ -25,19 +31,10 @@ class Queue:
         self.jobs: deque[Job] = deque()
         self.queued_us = 0.0
         self._size, self._most_calls = size, most_calls
-        self._is_small = largest_us <= SMALL_US
-        self._by_peer: dict[str, int] = {}
-        """How many jobs each connection has here, if any."""
-        self.overtakers = 0
-        """Since its last turn."""
 
     def has_place(self, peer: str) -> bool:
         """Whether it takes another call of this connection."""
-        has_time = self.queued_us < self.wait_us or self._may_overtake(peer)
-        return has_time and len(self.jobs) < self._most_calls
-
-    def _may_overtake(self, peer: str) -> bool:
-        return self._is_small and peer not in self._by_peer and self.overtakers < _MOST_OVERTAKERS
+        return self.queued_us < self.wait_us and len(self.jobs) < self._most_calls
 
     def refusal(self) -> OverloadedError:
         return OverloadedError(
@@ -48,24 +45,69 @@ class Queue:
     def push(self, job: Job, cost_us: float) -> None:
         job.queued_us = cost_us
         self.queued_us += cost_us
-        if self.queued_us > SLICE_US / 2 and self._may_overtake(job.peer):
-            self.jobs.insert(self.overtakers, job)
-            self.overtakers += 1
-        else:
-            self.jobs.append(job)
-        self._by_peer[job.peer] = self._by_peer.get(job.peer, 0) + 1
+        self.jobs.append(job)
 
     def pop(self) -> Job:
         job = self.jobs.popleft()
-        if others := self._by_peer.pop(job.peer) - 1:
-            self._by_peer[job.peer] = others
         self.queued_us = self.queued_us - job.queued_us if self.jobs else 0.0
         return job
 
 
+class SmallQueue(Queue):
+    """One connection's backlog holds up its own calls, and the others' as little as possible.
+
+    A burst that does not fit waits outside, and moves up as there is room. A longer flood is
+    refused, until the queue has been empty.
+    """
+
+    def __init__(self, wait_us: float, most_calls: int) -> None:
+        super().__init__("small", SMALL_US, wait_us, most_calls)
+        self.overtakers = 0
+        """Since its last turn."""
+        self._by_peer: dict[str, int] = {}
+        """How many jobs each connection has here or outside, if any."""
+        self._outside: Turns[Job] = Turns()
+        self._burst_ends_s = math.inf
+
+    def has_place(self, peer: str) -> bool:
+        return len(self.jobs) + self._outside.waiting < self._most_calls and (
+            self.queued_us < self.wait_us or self._may_overtake(peer) or self._may_wait(peer)
+        )
+
+    def push(self, job: Job, cost_us: float) -> None:
+        if self.queued_us >= min(SLICE_US / 2, self.wait_us) and self._may_overtake(job.peer):
+            super().push(job, cost_us)
+            self.jobs.insert(self.overtakers, self.jobs.pop())
+            self.overtakers += 1
+        elif self.queued_us < self.wait_us:
+            super().push(job, cost_us)
+        else:
+            self._burst_ends_s = min(self._burst_ends_s, monotonic() + _BURST_S)
+            self._outside.add(job.peer, job)
+        self._by_peer[job.peer] = self._by_peer.get(job.peer, 0) + 1
+
+    def pop(self) -> Job:
+        job = super().pop()
+        if others := self._by_peer.pop(job.peer) - 1:
+            self._by_peer[job.peer] = others
+        while self._outside.waiting and self.queued_us < self.wait_us:
+            waiting = self._outside.take()
+            super().push(waiting, waiting.cost_us)
+        if not self.jobs:
+            self._burst_ends_s = math.inf
+        return job
+
+    def _may_overtake(self, peer: str) -> bool:
+        return peer not in self._by_peer and self.overtakers < _MOST_OVERTAKERS
+
+    def _may_wait(self, peer: str) -> bool:
+        lines = self._outside.lines
+        return monotonic() < self._burst_ends_s and (peer in lines or len(lines) < _MOST_BURSTS)
+
+
 class Queues:
     def __init__(self, wait_us: float, most_calls: int) -> None:
-        self.small = Queue("small", SMALL_US, wait_us, most_calls)
+        self.small = SmallQueue(wait_us, most_calls)
         self._medium = Queue("medium", SLICE_US, _MEDIUM_WAITS * wait_us, most_calls)
         self._large = Queue("large", math.inf, _LARGE_WAITS * wait_us, most_calls)
         self._others = deque([self._medium, self._large])
