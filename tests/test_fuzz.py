@@ -210,6 +210,11 @@ CANDIDATES = b"""auction,time,bidder,bid_cents,quality,floor,cur,segment,positio
 1,2026-03-01T10:00:00Z,zenith,125,2%,0.1,USD,women,2,home,car
 2,2026-03-01T10:00:07Z,nadir,"1,300.5",0.01,0.2,USD,men,0,cart,job
 """
+DATED = b"""Currency: USD
+auction,date,time,bidder,slot,bid
+1,3/15/2026,2:05:09 PM GMT+5:30,acme,women,0.9
+2,3/15/2026,20260315140509,acme,men,1
+"""
 RANKED_JSON = b"""{"request_id": 1, "floor": 0.1, "context": {"page": "home"}, "segment": "men",
 "candidates": [{"bidder": "acme", "bid": 0.9, "quality": 0.03, "attributes": {"category": 5}}]}"""
 LABEL_STUDIO = b"""[{"id": 1, "data": {"a_1_women": 0.7, "a_1_men": 0.7}, "annotations": [{"id": 2,
@@ -234,6 +239,8 @@ READERS = {
     "candidate JSON": (bid_json, RANKED_JSON),
     "bid log": (bid_log, BIDS),
     "ranked bid log": (bid_log, CANDIDATES),
+    "bid log with written times": (bid_log, DATED),
+    "bid table with written times": (bid_table(MECHANISM), DATED),
     **{
         name: (bid_log, case(name))
         for name in ("log.csv.gz", "log.jsonl", "log.parquet", "log.xlsx")

@@ -53,7 +53,10 @@ IN_TITLE = re.compile(
 )
 """What a report says of its amounts above its table, as in `Currency: EUR` or `All in cents`."""
 _CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")
-_FILLER = re.compile(r"(?i)(?<![a-z])(?:in|utc|ms)(?![a-z])|[(\[]\W*CP[MCAV]\W*[)\]]")
+_FILLER = re.compile(
+    r"(?i)(?<![a-z])in(?=[\W_])|[(\[]\W*CP[MCAV]\W*[)\]]"
+    r"|(?:(?<=time|tamp|date)|(?<=ts|dt))[\W_]+(?:utc|ms)$"
+)
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,7 @@ class MoneyHeader:
     def of(cls, title: str) -> "MoneyHeader":
         title = _CAMEL_CASE.sub(" ", title)
         currency, unit = _CURRENCY.search(title), _UNIT.search(title)
-        name = _FILLER.sub("", _UNIT.sub("", _CURRENCY.sub("", title)))
+        name = _UNIT.sub("", _CURRENCY.sub("", _FILLER.sub("", title)))
         return cls(
             fold(name),
             currency[0] if currency else "",

@@ -153,6 +153,12 @@ def test_a_slots_name_states_no_currency_or_unit():
     assert prices(request) == {"a": {"ron": 1_000_000, "micro": 2_000_000}}
 
 
+def test_a_slot_named_like_a_filler_word_keeps_its_own_floor():
+    mechanism = pb.Mechanism(slots=["in", "us"], currency="USD")
+    (request,), _ = table("bidder,in,us,floor_in\na,1,2,0.5", mechanism)
+    assert request.floor_micros == {"in": 500_000}
+
+
 def test_a_key_may_be_several_columns():
     text = "date,auction,bidder,women,men\nMon,1,a,1,1\nTue,1,b,1,1\n"
     with pytest.raises(InvalidInputError, match=r"line 3.*another date"):

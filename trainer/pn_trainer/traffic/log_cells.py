@@ -18,6 +18,7 @@ from pn_common.text import quote
 from pn_common.times import CLOCK, COMPACT, SERIAL_DAY, Times, unix_s
 from pn_trainer.traffic.log_sources import Batch, as_text
 
+_COMPACT_SECONDS = r"^(20[0-9]{6})([0-9]{2})([0-9]{2})([0-9]{2})([0-9]{3})?$"
 _SECONDS = r"([0-9]:[0-9]{2}):([0-9]{2}(?:\.[0-9]+)?)"
 
 
@@ -91,6 +92,7 @@ class Cells:
         if numbers.count() * 2 > text.count() and not self._is_calendar(place):
             return pl.select(pl.when(numbers.is_finite()).then(unix_s(pl.lit(numbers))))[:, 0]
         # Without their seconds, few of a log's times are distinct.
+        text = text.str.replace(_COMPACT_SECONDS, "$1 $2:$3:$4.${5}0")
         minutes = text.str.replace(_SECONDS, "$1")
         distinct = minutes.drop_nulls().unique(maintain_order=True)
         if self._times is None and len(distinct):

@@ -9,7 +9,7 @@ from pydantic import Field, StrictInt, StrictStr
 from pn_common.bid_columns import BidColumns
 from pn_common.columns import Choices, Column
 from pn_common.currencies import Unit
-from pn_common.text import explained
+from pn_common.text import explained, fold
 from pn_core.settings import AnyCase, Section
 
 FILE = "file"
@@ -76,7 +76,10 @@ class Wanted:
             if name != "bidder":
                 given[f"attribute {name}"] = (named.attributes.get(name, name),)
         given |= {f"context {name}": (named.context.get(name, name),) for name in self.context}
-        header = [*header, *(name for name in self.from_path if name not in header)]
+        header = [
+            *header,
+            *(name for name in self.from_path if fold(name) not in map(fold, header)),
+        ]
         with explained(hint=_HINT):
             found = BidColumns(header, Choices(given, named.ignore, named.unit), self.currency)
             found.require("auction", "bidder", "bid", *["slot"] * (len(self.slots) > 1))

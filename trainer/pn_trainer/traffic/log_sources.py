@@ -55,7 +55,7 @@ _TABLE = re.compile(
 )
 """The name of a table in a folder. Athena and BigQuery number their parts, and add no suffix."""
 _POLARS_ERRORS = pl.exceptions.PolarsError, pl.exceptions.PanicException
-_WORKBOOK_ERRORS = ParseError, KeyError, fastexcel.FastExcelError
+_WORKBOOK_ERRORS = ParseError, LookupError, fastexcel.FastExcelError
 _READ_ERRORS = *ARCHIVE_ERRORS, *_POLARS_ERRORS, *_WORKBOOK_ERRORS, zstd.ZstdError
 
 
