@@ -1,6 +1,7 @@
 """pn-client auction and pn-client mechanisms."""
 
 import functools
+import gc
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -53,7 +54,12 @@ def run_file(
         requests, notes = read_bid_json(path, text)
     else:
         mechanism = describe(default_name(), given.mechanism_version)
-        requests, notes = read_bid_table(path, text, mechanism, choices)
+        # A long file's rows hold no cycles, and searching them for some is a fifth of the time.
+        gc.disable()
+        try:
+            requests, notes = read_bid_table(path, text, mechanism, choices)
+        finally:
+            gc.enable()
     for note in notes:
         click.echo(printable(note), err=True)
     for number, request in enumerate(requests):
