@@ -19,6 +19,8 @@ ROUNDED_ID_CAUSE = (
     "a spreadsheet has rounded this id, so different ids now look alike; export the file again "
     "with the ids as text"
 )
+TOTALS = {"total", "totals", "grandtotal", "subtotal"}
+"""What a report calls a row that adds up others."""
 _LONG_NUMBER = re.compile(r"[1-9][0-9]{15,30}")
 _TELLING_DIGITS = 4
 """So many digits past the 15th, over all ids, are too unlikely to look rounded by chance."""
@@ -49,6 +51,8 @@ def read_id(cell: str) -> str | None:
 
 def read_bidder(cell: str) -> str | None:
     """A name that was copied from a web page may have no-break spaces."""
+    if fold(cell) in TOTALS:
+        raise InvalidInputError("it looks like a row of totals; remove it, or rename the bidder")
     return read_id(cell.replace("\N{NO-BREAK SPACE}", " "))
 
 

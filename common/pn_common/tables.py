@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 
 from pn_common.columns import Columns, MissingColumnError, no_header
 from pn_common.errors import InvalidInputError
+from pn_common.names import TOTALS
 from pn_common.numerals import Numerals
 from pn_common.text import explained, fold, quote
 
@@ -23,7 +24,6 @@ _ROWS_ABOVE_HEADER = 50
 _MAX_COLUMNS = 16_384
 _NUMBER = re.compile(r"\W?[0-9][0-9.,]*")
 _REMARK = re.compile(r"[#©]|```|\([0-9]+ rows?\b")
-_TOTALS = {"total", "totals", "grandtotal", "sum", "subtotal"}
 _Columns = TypeVar("_Columns", bound=Columns)
 _Value = TypeVar("_Value")
 
@@ -57,7 +57,7 @@ class Row:
 
     def refuse_totals(self) -> None:
         first, *rest = [cell for cell in self.cells if cell] or [""]
-        if fold(first.partition(": ")[0]) in _TOTALS and not any(
+        if fold(first.partition(": ")[0]) in {*TOTALS, "sum"} and not any(
             cell[0].islower() for cell in rest
         ):
             raise self.error("the last row looks like a row of totals; remove it")

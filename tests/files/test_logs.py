@@ -331,6 +331,7 @@ def test_amounts(saved, content, columns, price):
         (LOG.replace("zeta", '"zeta'), "line 3: check its quotes"),
         (LOG.replace("slot", "place"), "no column for 'slot'.*are 'auction', 'bidder', 'place'"),
         (LOG.replace("floor", "bid"), r"columns 4 \('bid'\) and 5 \('bid'\)"),
+        ("auction,bidder,slot,bid\n1,a,top,1\n1,Total,top,1\n2,a,top,1", "line 3.*totals"),
         (LOG + "Total,,,1253.875,3.45\n", "line 7.*totals"),
         (LOG.replace("Café", "CAFÉ", 1), "line 4: 'CAFÉ' and 'Café' look like one bidder"),
         (LOG.replace("top", "a").replace("side", "b"), r"only for slots.*\('b', 'a'\)"),
