@@ -1,6 +1,6 @@
-"""Six preferences that no single statistic of the scorer expresses, from 1,000 answers each.
+"""Nine preferences that no single statistic of the scorer expresses, from 1,000 answers each.
 
-    python -m benchmarks.training.compound --jobs 2
+    python -m benchmarks.training.compound --jobs 2 [--only truthful] [--seed 1]
 
 Simulated labellers answer during one training run. Revenue is judged against the best of three
 mechanisms that are told the rule: one of each family, and one made by hand.
@@ -16,22 +16,24 @@ import numpy as np
 
 from benchmarks.training import runs
 from benchmarks.training.hand_made import hand_made_revenue
-from benchmarks.training.hidden_rules import COMPOUND_RULES
+from benchmarks.training.hidden_rules import COMPOUND_RULES, HELD_OUT_RULES
 from benchmarks.training.peers import both_families, measured
 
 SIZE = (3, 3)
 FAMILIES = ("truthful", "regretnet")
+RULES = COMPOUND_RULES | HELD_OUT_RULES
 
 
 def _peers(rule: str) -> runs.Row:
-    by_hand = hand_made_revenue(COMPOUND_RULES[rule], *SIZE)
+    by_hand = hand_made_revenue(RULES[rule], *SIZE)
     return both_families(runs.spec_of(*SIZE), rule) | {"by hand": by_hand}
 
 
-def _learn(rule: str, family: str) -> runs.Row:
-    slack = COMPOUND_RULES[rule]
+def _learn(rule: str, family: str, seed: int) -> runs.Row:
+    slack = RULES[rule]
     # A spec can name only the paper's rules, so the labellers' answers are replaced.
-    spec = runs.spec_of(*SIZE, family=family, preference={"rule": "tvf", "labels": 1000})
+    preference = {"rule": "tvf", "labels": 1000}
+    spec = runs.spec_of(*SIZE, family=family, seed=seed, preference=preference)
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch(
@@ -50,13 +52,14 @@ def _learn(rule: str, family: str) -> runs.Row:
 @runs.jobs_option
 @runs.only_option
 @click.option("--peers/--no-peers", default=True, help="Whether to train the peers too.")
-def main(jobs: int, only: str, peers: bool) -> None:
+@click.option("--seed", default=0, help="Of the runs that learn from answers.")
+def main(jobs: int, only: str, peers: bool, seed: int) -> None:
     cases = {
-        f"{rule}, {family}": partial(_learn, rule, family)
+        f"{rule}, {family}": partial(_learn, rule, family, seed)
         for family in FAMILIES
-        for rule in COMPOUND_RULES
+        for rule in RULES
     }
-    rows = runs.measure("compound", cases, jobs, only)
+    rows = runs.measure(f"compound-{seed}", cases, jobs, only)
     if peers:
         rules = {name.split(",")[0] for name in rows}
         known = runs.measure("compound-known", {r: partial(_peers, r) for r in rules}, jobs, "")

@@ -33,6 +33,8 @@ class Shape:
     """Whether it treats all bidders alike, and must go on doing so."""
     tariffs: Tensor | None = None
     """[seats, plans]: where the plans are all the ways for bidders to pick a tariff, each pick."""
+    most_plans: int = 0
+    """Above 0, it is a menu of up to so many plans, which are chosen afresh between stages."""
 
     @property
     def winners(self) -> int:
@@ -67,7 +69,12 @@ class Design(nn.Module):
 
     def __init__(self, shape: Shape, market: Market) -> None:
         super().__init__()
-        self.shape, self.market = shape, market
+        self.market = market
+        self.start_from(shape)
+
+    def start_from(self, shape: Shape) -> None:
+        """Make all its parameters anew, on the CPU."""
+        self.shape = shape
         common = None if shape.common is None else shape.common.view(1, 1, -1)
         parts = torch.cat(
             [each for each in (shape.lots, shape.fixed, common) if each is not None], 1

@@ -10,7 +10,9 @@ from pn_core.formats.slots.manifest import DesignInfo, lots_needed
 from pn_trainer.families.learner import Learner, Mechanism, Stage
 from pn_trainer.families.truthful.description import plans_in_words
 from pn_trainer.families.truthful.design import Design, Shape
+from pn_trainer.families.truthful.menu import Menu
 from pn_trainer.families.truthful.objective import Trial, objective, trial
+from pn_trainer.families.truthful.renewal import renew
 from pn_trainer.families.truthful.shapes import starting_shapes
 from pn_trainer.preference.base import Preference
 from pn_trainer.specs.slots import SlotsSpec
@@ -37,7 +39,9 @@ class TruthfulLearner(Learner):
         super().__init__(spec, market, fair=fair)
         shapes = self._shapes(fair=fair)
         # The first design is never trained, so the result is no worse than the simple auction.
-        self.designs = [Design(shape, market) for shape in [shapes[0], *shapes]]
+        self.designs = [
+            (Menu if shape.most_plans else Design)(shape, market) for shape in [shapes[0], *shapes]
+        ]
         self.registered = nn.ModuleList(self.designs)
         self.register_buffer("merits", torch.zeros(len(self.designs)))
         self.register_buffer("earlier_merits", torch.zeros(len(self.designs)))
@@ -57,9 +61,14 @@ class TruthfulLearner(Learner):
             alike = [index for index in racing if self.designs[index].shape.alike]
             # An unequal design has to beat the best equal one to the end.
             racing = list(dict.fromkeys(racing[:places] + alike[:1]))
+        effort = self.spec.training.effort
         for index in racing:
+            design = self.designs[index]
+            # New plans seek out the scorer's mistakes, so none comes after the last questions.
+            if isinstance(design, Menu) and stage.preference and left > 1:
+                renew(design, stage.preference, effort)
             steps = self._steps(stage, left) * (2.5 if few else 1)
-            self._train(index, stage, steps * self.spec.training.effort)
+            self._train(index, stage, steps * effort)
             advance(1 / len(racing))
         self._rank([0, *sorted(racing)], stage.preference, 2048 if left else 16384)
 

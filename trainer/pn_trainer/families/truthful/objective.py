@@ -113,6 +113,11 @@ class Trial(NamedTuple):
     regrets: Tensor
 
 
+def fails_trial(preference: Preference, allocation: Tensor, eligible: Tensor) -> Tensor:
+    """[auctions] of 0 or 1. Training stays right at the edge of doubt, so a trial allows more."""
+    return (preference.margin(allocation, eligible.float()) < 0.2).float()
+
+
 @torch.no_grad()
 def trial(plans: Plans, auctions: Auctions, market: Market, preference: Preference | None) -> Trial:
     results = []
@@ -122,8 +127,7 @@ def trial(plans: Plans, auctions: Auctions, market: Market, preference: Preferen
         allocation, premiums = plans(*part)
         failures = torch.zeros_like(premiums[:, 0])
         if preference is not None:
-            # Training holds allocations right at the edge of doubt, so a trial allows more.
-            failures = (preference.margin(allocation, part.eligible.float()) < 0.2).float()
+            failures = fails_trial(preference, allocation, part.eligible)
         regrets = _under_floor_regret(plans, part, market)
         results.append((revenues(market, part, allocation, premiums), failures, regrets))
     return Trial(*(torch.cat(each) for each in zip(*results, strict=True)))

@@ -157,6 +157,11 @@ class Plans:
 
     def utilities(self, offers: Offers, choice: Choice) -> Tensor:
         """[seats, auctions]: how far the best total falls without each bidder, for its weight."""
+        without = self.totals_without(offers, choice).amax(1).relu()
+        return (choice.best - without) / self.weights.unsqueeze(1)
+
+    def totals_without(self, offers: Offers, choice: Choice) -> Tensor:
+        """[seats, plans, auctions]: each plan's total if that bidder were absent."""
         if self.matched > 1:
             lost = contributions(self._runs(offers.lots), self._runs(choice.winners))
             lost = torch.unflatten(lost, 1, (len(self.lots), -1)).sum(2)
@@ -165,7 +170,7 @@ class Plans:
             lost = (choice.won - choice.winners * runner_up).sum(2)
         if offers.fixed is not None:
             lost = lost + offers.fixed.relu()
-        return (choice.best - (choice.totals - lost).amax(1).relu()) / self.weights.unsqueeze(1)
+        return choice.totals - lost
 
     def _runs(self, table: Tensor) -> Tensor:
         """[seats, plans, lots, auctions] with each run of lots as a plan of its own."""

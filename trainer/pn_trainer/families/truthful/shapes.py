@@ -180,13 +180,14 @@ def _shared(name: str, lots: Tensor, market: Market, *, by_slot: bool) -> Shape:
 def _splits(market: Market) -> Shape:
     """Many ways to split the slots among a few winners, each of which takes one lot.
 
-    No bidder then has more than a lot, so it suits any limit on what one bidder may have.
+    No bidder then has more than a lot, so it suits any limit on what one bidder may have. It starts
+    as one even split, and training finds the others.
     """
     seats, slots = market.auction.seats, len(market.auction.slots)
     winners = min(seats, 3)
-    plans = max(2, min(32, 2**slots * winners, _MAX_OFFERS // (4 * seats * winners)))
-    logits = torch.randn(plans, winners, slots) * torch.linspace(0.5, 3, plans).view(-1, 1, 1)
-    return priced("a menu of splits", logits.softmax(1), market, matched=winners)
+    lots = torch.full((1, winners, slots), 1 / winners)
+    plans = max(2, min(32, _MAX_OFFERS // (4 * seats * winners)))
+    return priced("a menu of splits", lots, market, matched=winners, most_plans=plans)
 
 
 def _menu(market: Market) -> Shape:

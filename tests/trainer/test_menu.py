@@ -1,0 +1,50 @@
+"""The menu of splits, whose plans are chosen afresh during training."""
+
+import pytest
+import torch
+
+from pn_trainer.families.truthful import renewal
+from pn_trainer.families.truthful.learner import TruthfulLearner
+from pn_trainer.families.truthful.menu import Menu
+from pn_trainer.families.truthful.objective import trial
+from pn_trainer.traffic.market import SimulatedMarket
+from tests.support.bundles import make_spec
+
+SPARSE = {"uniform": [0, 1], "presence": 0.8, "bid_rate": 0.8, "floors": [0, 0.4]}
+
+
+class RunnerUp:
+    """The second bidder has at least 40% as much as the first, so a lone winner is unfair."""
+
+    def margin(self, allocation, eligible):
+        first, second = allocation.mean(2).topk(2).values.T
+        return (second - 0.4 * first + 0.005) / 0.003
+
+
+def learner_and_menu(bidders=3, **settings):
+    spec = make_spec(family="truthful", bidders=bidders, slots=list("abc"), **settings)
+    learner = TruthfulLearner(spec, SimulatedMarket(spec, torch.device("cpu")), fair=True)
+    return learner, next(each for each in learner.designs if isinstance(each, Menu))
+
+
+def test_renewal_alone_finds_a_fair_menu_that_earns_most_of_the_best():
+    torch.manual_seed(0)
+    learner, menu = learner_and_menu()
+    renewal.renew(menu, RunnerUp(), effort=1)
+    result = trial(menu.plans(), learner.market.sample(20_000), learner.market, RunnerUp())
+    assert 3 <= len(menu.boosts) <= menu.shape.most_plans
+    assert result.failures.mean() < 0.01
+    # Every split of two slots and one earns 1.51 at its best hurdle, and a lot for each top
+    # bidder about 1.33.
+    assert result.revenues.mean() > 1.45
+
+
+@pytest.mark.parametrize("bidders", [3, ["x", "y"]])
+def test_a_renewed_menu_resumes_from_a_checkpoint_of_another_size(bidders):
+    torch.manual_seed(0)
+    (first, menu), (second, resumed) = (learner_and_menu(bidders, values=SPARSE) for _ in range(2))
+    renewal.renew(menu, RunnerUp(), effort=0.2)
+    assert len(menu.boosts) > len(resumed.boosts)
+    second.load_state_dict(first.state_dict())
+    auctions = first.market.sample(500)
+    torch.testing.assert_close(resumed.plans()(*auctions), menu.plans()(*auctions), rtol=0, atol=0)
