@@ -42,8 +42,7 @@ class Results(NamedTuple):
 def renew(design: Menu, preference: Preference, effort: float) -> None:
     """Replace the design's plans with the candidates that together earn the most fairly."""
     market, places = design.market, design.shape.most_plans
-    count = round(min(_MOST_CANDIDATES, _MOST_BIDS / market.cells) * min(effort, 1))
-    candidates = _with_new_plans(design, preference, max(count, 4))
+    candidates = _with_new_plans(design, preference, min(effort, 1))
     with torch.no_grad():
         plans, auctions = candidates.plans(), market.sample(_AUCTIONS)
         parts = [_results(plans, part) for part in auctions.split(_AT_ONCE)]
@@ -54,10 +53,12 @@ def renew(design: Menu, preference: Preference, effort: float) -> None:
         design.take(candidates, menu)
 
 
-def _with_new_plans(design: Menu, preference: Preference, count: int) -> Menu:
-    """The design's own plans, followed by so many new ones at prices around the usual reserves."""
-    market, copies = design.market, count // 3
-    fresh = _fair_lots(market, preference, count - copies, design.shape.winners)
+def _with_new_plans(design: Menu, preference: Preference, effort: float) -> Menu:
+    """The design's own plans, followed by new ones at prices around the usual reserves."""
+    market = design.market
+    count = max(4, round(effort * min(_MOST_CANDIDATES, _MOST_BIDS / market.cells)))
+    copies, steps = count // 3, max(10, round(effort * _SEARCH_STEPS))
+    fresh = _fair_lots(market, preference, count - copies, design.shape.winners, steps)
     lots = torch.cat([_running_lots(design, copies), fresh]).cpu()
     usual = priced(design.shape.name, lots, market).reserves
     prices = (usual + market.spread * (torch.rand(count, 1) - 0.3)).relu()
@@ -78,7 +79,9 @@ def _running_lots(design: Menu, count: int) -> Tensor:
     return torch.cat([lots[::2], shuffled[1::2]])
 
 
-def _fair_lots(market: Market, preference: Preference, count: int, winners: int) -> Tensor:
+def _fair_lots(
+    market: Market, preference: Preference, count: int, winners: int, steps: int
+) -> Tensor:
     """[count, winners, slots]: for each of some auctions, a fair split that suits its bids."""
     auctions = market.sample(count)
     eligible = auctions.eligible.float()
@@ -88,12 +91,14 @@ def _fair_lots(market: Market, preference: Preference, count: int, winners: int)
     price = market.mean + market.spread * torch.randn_like(values[:, :1, :1])
     gains = (values - price.clamp(max=values.amax((1, 2), keepdim=True))) / market.spread
     gains = gains * market.slot_weights / market.slot_weights.sum()
+    # The winners are those with the most to gain or, among those with nothing, the least to lose.
     seats = (gains.relu() + 1e-3 * gains).sum(2).topk(winners).indices
     seats = seats.unsqueeze(2).expand(-1, -1, values.shape[2])
     # The last row is the part of each slot that stays unsold.
     logits = nn.Parameter(values.new_empty(count, winners + 1, values.shape[2]).normal_(0, 0.3))
     optimizer = Adam([([logits], 0.4)], betas=(0.7, 0.9))
-    for progress in torch.arange(_SEARCH_STEPS, device=market.device) / _SEARCH_STEPS:
+    # The penalty starts low, so that a split first moves towards the bids and then back to fair.
+    for progress in torch.arange(steps, device=market.device) / steps:
         shares = torch.zeros_like(values).scatter(1, seats, logits.softmax(1)[:, :-1]) * eligible
         unfairness = shortfall(preference.margin(shares, eligible))
         torch.autograd.backward(0.02 * 30**progress * unfairness.sum() - (gains * shares).sum())
