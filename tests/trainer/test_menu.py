@@ -34,9 +34,24 @@ def test_renewal_alone_finds_a_fair_menu_that_earns_most_of_the_best():
     result = trial(menu.plans(), learner.market.sample(20_000), learner.market, RunnerUp())
     assert 3 <= len(menu.boosts) <= menu.shape.most_plans
     assert result.failures.mean() < 0.01
-    # Every split of two slots and one earns 1.51 at its best hurdle, and a lot for each top
-    # bidder about 1.33.
+    # The three splits into two slots and one earn 1.51 together, at their best hurdle.
     assert result.revenues.mean() > 1.45
+
+
+@pytest.mark.parametrize(("margin", "kept"), [(1.0, 1), (10.0, 2)])
+def test_a_plan_that_adds_little_is_pruned_only_at_the_edge_of_the_preference(margin, kept):
+    class DoubtsSplits:
+        def margin(self, allocation, eligible):
+            return torch.where((allocation.sum(2) > 0).sum(1) > 1, margin, 10.0)
+
+    torch.manual_seed(0)
+    _, menu = learner_and_menu()
+    lots = torch.zeros(2, 3, 3)
+    lots[:, 0], lots[1, :2, 2] = 1, torch.tensor([0.8, 0.2])
+    menu.take(menu.extended(lots, torch.zeros(3, 2, 3), torch.full((2,), -0.38)), [1, 2])
+    renewal.prune(menu, DoubtsSplits())
+    assert len(menu.boosts) == kept
+    assert menu.plans().lots[0, 0].min() > 0.99
 
 
 @pytest.mark.parametrize("bidders", [3, ["x", "y"]])

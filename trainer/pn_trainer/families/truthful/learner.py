@@ -12,7 +12,7 @@ from pn_trainer.families.truthful.description import plans_in_words
 from pn_trainer.families.truthful.design import Design, Shape
 from pn_trainer.families.truthful.menu import Menu
 from pn_trainer.families.truthful.objective import Trial, objective, trial
-from pn_trainer.families.truthful.renewal import renew
+from pn_trainer.families.truthful.renewal import prune, renew
 from pn_trainer.families.truthful.shapes import starting_shapes
 from pn_trainer.preference.base import Preference
 from pn_trainer.specs.slots import SlotsSpec
@@ -64,9 +64,12 @@ class TruthfulLearner(Learner):
         effort = self.spec.training.effort
         for index in racing:
             design = self.designs[index]
-            # New plans seek out the scorer's mistakes, so none comes after the last questions.
-            if isinstance(design, Menu) and stage.preference and left > 1:
-                renew(design, stage.preference, effort)
+            if isinstance(design, Menu) and stage.preference:
+                # New plans seek out the scorer's mistakes, so none comes after the last questions.
+                if left > 1:
+                    renew(design, stage.preference, effort)
+                elif not left:
+                    prune(design, stage.preference)
             steps = self._steps(stage, left) * (2.5 if few else 1)
             self._train(index, stage, steps * effort)
             advance(1 / len(racing))

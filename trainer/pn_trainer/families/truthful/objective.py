@@ -17,6 +17,8 @@ from pn_trainer.preference.base import Preference, doubtful, shortfall
 from pn_trainer.tensors import auctions_first, auctions_last
 from pn_trainer.traffic.market import Auctions, Market
 
+TRIAL_MARGIN = 0.2
+"""Training holds allocations right at the edge of doubt, so a trial allows more."""
 _JUDGED = 192
 """How many auctions of a batch the preference judges."""
 _JUMPS = 96
@@ -113,11 +115,6 @@ class Trial(NamedTuple):
     regrets: Tensor
 
 
-def fails_trial(preference: Preference, allocation: Tensor, eligible: Tensor) -> Tensor:
-    """[auctions] of 0 or 1. Training stays right at the edge of doubt, so a trial allows more."""
-    return (preference.margin(allocation, eligible.float()) < 0.2).float()
-
-
 @torch.no_grad()
 def trial(plans: Plans, auctions: Auctions, market: Market, preference: Preference | None) -> Trial:
     results = []
@@ -127,7 +124,7 @@ def trial(plans: Plans, auctions: Auctions, market: Market, preference: Preferen
         allocation, premiums = plans(*part)
         failures = torch.zeros_like(premiums[:, 0])
         if preference is not None:
-            failures = fails_trial(preference, allocation, part.eligible)
+            failures = (preference.margin(allocation, part.eligible.float()) < TRIAL_MARGIN).float()
         regrets = _under_floor_regret(plans, part, market)
         results.append((revenues(market, part, allocation, premiums), failures, regrets))
     return Trial(*(torch.cat(each) for each in zip(*results, strict=True)))

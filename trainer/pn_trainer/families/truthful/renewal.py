@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from pn_trainer.families.truthful.menu import Menu
-from pn_trainer.families.truthful.objective import fails_trial
+from pn_trainer.families.truthful.objective import TRIAL_MARGIN
 from pn_trainer.families.truthful.plans import Plans
 from pn_trainer.families.truthful.shapes import priced
 from pn_trainer.preference.base import Preference, shortfall
@@ -22,8 +22,11 @@ _MOST_CANDIDATES = 384
 _MOST_BIDS = 2**13
 """Candidates times the cells of an auction, which bounds the time and memory of a renewal."""
 _SEARCH_STEPS = 60
-_LEAST_GAIN = 1e-4
+_LEAST_GAIN = 2e-4
 """The part of revenue that a plan must add. Each costs serving time, and may be misjudged."""
+_RISK_AT_THE_EDGE = 0.05
+"""That a plan which is only just safe by the scorer is unfair. So one that adds little revenue
+cannot take auctions from a plan that is surely fair."""
 _FAILURE_COST = 3
 """What an unfair auction costs, in multiples of the whole supply at the mean bid."""
 
@@ -39,18 +42,54 @@ class Results(NamedTuple):
     """[plans, auctions]: which of its lots it sells, as the bits of an integer."""
 
 
+class Worth(NamedTuple):
+    """Revenue is the welfare less the bidders' utilities, which are linear in the best totals."""
+
+    totals: Tensor
+    """As in `Results`."""
+    welfare: Tensor
+    """[plans, auctions], less the cost of the risk that the plan is unfair."""
+    factors: Tensor
+    """[1 + seats]: what revenue gains from each of the best totals."""
+
+    def of(self, menu: list[int]) -> Tensor:
+        """The mean revenue of these plans together, less the cost of their risk."""
+        best, running = self.totals[:, menu].max(1)
+        welfare = self.welfare[menu].gather(0, running[:1]) * (best[0] > 0)
+        return welfare.mean() + self.factors @ best.relu().mean(1)
+
+
 def renew(design: Menu, preference: Preference, effort: float) -> None:
     """Replace the design's plans with the candidates that together earn the most fairly."""
-    market, places = design.market, design.shape.most_plans
     candidates = _with_new_plans(design, preference, min(effort, 1))
-    with torch.no_grad():
-        plans, auctions = candidates.plans(), market.sample(_AUCTIONS)
-        parts = [_results(plans, part) for part in auctions.split(_AT_ONCE)]
-        results = Results(*(torch.cat(each, -1) for each in zip(*parts, strict=True)))
-        unfair = _unfair_sales(plans, auctions.split(_AT_ONCE)[0], parts[0], preference)
-        cost = _FAILURE_COST * market.mean * plans.slot_weights.sum()
-        menu = _best_menu(results, plans.weights, cost * unfair.gather(1, results.sold), places)
-        design.take(candidates, menu)
+    worth = _appraised(candidates, preference, _AUCTIONS, examples=2)
+    design.take(candidates, _best_menu(worth, design.shape.most_plans))
+
+
+def prune(design: Menu, preference: Preference) -> None:
+    """Drop the plans that add less revenue than they add risk, the least used first.
+
+    Training moves each plan to the scorer's edge, where nobody may have been asked about it.
+    """
+    worth = _appraised(design, preference, 4 * _AUCTIONS, examples=16)
+    menu = list(range(len(design.boosts)))
+    for plan in worth.totals[0].argmax(0).bincount(minlength=len(menu)).argsort().tolist():
+        others = [each for each in menu if each != plan]
+        if others and worth.of(others) >= worth.of(menu):
+            menu = others
+    design.take(design, menu)
+
+
+@torch.no_grad()
+def _appraised(design: Menu, preference: Preference, auctions: int, examples: int) -> Worth:
+    market, plans = design.market, design.plans()
+    batches = market.sample(auctions).split(_AT_ONCE)
+    parts = [_results(plans, batch) for batch in batches]
+    results = Results(*(torch.cat(each, -1) for each in zip(*parts, strict=True)))
+    risks = _risks(plans, batches[0], parts[0], preference, examples).gather(1, results.sold)
+    costs = risks * _FAILURE_COST * market.mean * plans.slot_weights.sum()
+    factors = torch.cat([-(1 / plans.weights).sum(0, keepdim=True), 1 / plans.weights])
+    return Worth(results.totals, results.welfare - costs, factors)
 
 
 def _with_new_plans(design: Menu, preference: Preference, effort: float) -> Menu:
@@ -119,42 +158,42 @@ def _results(plans: Plans, auctions: Auctions) -> Results:
     )
 
 
-def _unfair_sales(
-    plans: Plans, auctions: Auctions, results: Results, preference: Preference
+def _risks(
+    plans: Plans, auctions: Auctions, results: Results, preference: Preference, examples: int
 ) -> Tensor:
-    """[plans, sets of lots]: 1 where selling just those lots is unfair, or was never seen.
+    """[plans, sets of lots]: the risk that selling just those lots is unfair, 1 if never seen.
 
-    Judging every plan in every auction would be slow. Each such sale is judged in the two auctions
-    where its plan comes nearest to running, since who wins can matter too.
+    Judging every plan in every auction would be slow. Each such sale is judged in the `examples`
+    auctions where its plan comes nearest to running, since who wins can matter too.
     """
     totals = results.totals[0]
     sets = torch.arange(2 ** plans.lots.shape[1], device=totals.device).unsqueeze(1)
     nearness = (totals / totals.amax(0).clamp(min=1e-6)).unsqueeze(1)
-    nearest, examples = nearness.where(results.sold.unsqueeze(1) == sets, -torch.inf).topk(2)
+    nearest, chosen = nearness.where(results.sold.unsqueeze(1) == sets, -torch.inf).topk(examples)
     seen = nearest.isfinite()
-    plan, auction = seen.nonzero()[:, 0], examples[seen]
+    plan, auction = seen.nonzero()[:, 0], chosen[seen]
     winners = plans.choose(plans.offers(plans.read(*auctions))).winners
     shares = winners.permute(1, 3, 0, 2)[plan, auction] @ plans.lots[plan]
-    failed = fails_trial(preference, shares, auctions.eligible[auction])
-    return torch.ones_like(nearest).masked_scatter(seen, failed).mean(2)
+    margins = preference.margin(shares, auctions.eligible[auction].float())
+    risks = (_RISK_AT_THE_EDGE / margins.clamp(min=1) ** 2).where(margins >= TRIAL_MARGIN, 1)
+    summed, count = torch.zeros_like(nearest).masked_scatter(seen, risks).sum(2), seen.sum(2)
+    return (summed / count).where(count > 0, 1)
 
 
-def _best_menu(results: Results, weights: Tensor, costs: Tensor, places: int) -> list[int]:
-    """One at a time, the plan that adds the most revenue less its `costs` [plans, auctions]."""
-    totals, worth, menu = results.totals, results.welfare - costs, list[int]()
-    # Revenue is the welfare less the bidders' utilities, which are linear in the best totals.
-    factors = torch.cat([-(1 / weights).sum(0, keepdim=True), 1 / weights])
+def _best_menu(worth: Worth, places: int) -> list[int]:
+    """One at a time, the plan that adds the most."""
+    (totals, welfares, factors), menu = worth, list[int]()
+    best, welfare = torch.zeros_like(totals[:, :1]), torch.zeros_like(welfares[0])
     earned = totals.new_zeros(())
-    best, welfare = torch.zeros_like(totals[:, :1]), torch.zeros_like(worth[0])
     for _ in range(places):
         runs = (totals[0] - best[0]).sign_().relu_()
-        revenues = (runs * (worth - welfare)).mean(1) + factors @ totals.maximum(best).mean(2)
+        revenues = (runs * (welfares - welfare)).mean(1) + factors @ totals.maximum(best).mean(2)
         revenues += welfare.mean()
         plan = int(revenues.argmax())
         if menu and revenues[plan] <= earned + _LEAST_GAIN * earned.abs():
             break
         menu.append(plan)
         earned = revenues[plan]
-        welfare = welfare.lerp(worth[plan], runs[plan])
+        welfare = welfare.lerp(welfares[plan], runs[plan])
         best = best.maximum(totals[:, plan, None])
     return menu
