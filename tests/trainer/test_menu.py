@@ -21,6 +21,11 @@ class RunnerUp:
         return (second - 0.4 * first + 0.005) / 0.003
 
 
+class Cap:
+    def margin(self, allocation, eligible):
+        return (0.7 - allocation.amax((1, 2))) / 0.003
+
+
 def learner_and_menu(bidders=3, **settings):
     spec = make_spec(family="truthful", bidders=bidders, slots=list("abc"), **settings)
     learner = TruthfulLearner(spec, SimulatedMarket(spec, torch.device("cpu")), fair=True)
@@ -58,7 +63,7 @@ def test_a_plan_that_adds_little_is_pruned_only_at_the_edge_of_the_preference(ma
 def test_a_renewed_menu_resumes_from_a_checkpoint_of_another_size(bidders):
     torch.manual_seed(0)
     (first, menu), (second, resumed) = (learner_and_menu(bidders, values=SPARSE) for _ in range(2))
-    renewal.renew(menu, RunnerUp(), effort=0.2)
+    renewal.renew(menu, Cap(), effort=0.2)
     assert len(menu.boosts) > len(resumed.boosts)
     second.load_state_dict(first.state_dict())
     auctions = first.market.sample(500)

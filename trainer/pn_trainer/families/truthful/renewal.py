@@ -25,8 +25,8 @@ _SEARCH_STEPS = 60
 _LEAST_GAIN = 2e-4
 """The part of revenue that a plan must add. Each costs serving time, and may be misjudged."""
 _RISK_AT_THE_EDGE = 0.05
-"""That a plan which is only just safe by the scorer is unfair. So one that adds little revenue
-cannot take auctions from a plan that is surely fair."""
+"""The chance of being unfair that is assumed of a plan which the scorer finds only just safe.
+Such a plan must add real revenue to take auctions from one that is surely fair."""
 _FAILURE_COST = 3
 """What an unfair auction costs, in multiples of the whole supply at the mean bid."""
 
