@@ -96,7 +96,7 @@ COMPOUND_RULES = _by_name(
 )
 """For three bidders and three slots. No single statistic of the scorer ranks as one of these."""
 HELD_OUT_RULES = _by_name(_lead, _two_slots, _shared_first_slot)
-"""More of that kind, on which no choice of design or setting was made."""
+"""More of that kind, written down later to check that the design holds beyond those six."""
 
 
 def slack_of(rule: str, auction: SlotsAuction) -> Slack:

@@ -132,6 +132,9 @@ class TruthfulLearner(Learner):
         steps = max(2, round(steps * min(1, _MOST_WORK / work)))
         optimizer = Adam(design.parameter_groups(), betas=(0.8, 0.95))
         logs, preference = self.log_multipliers[index], self._judge(design, stage.preference)
+        # After the last questions a menu's shares move only to become fairer. Revenue would draw
+        # them to the scorer's mistakes, which no answer could then correct.
+        settled = isinstance(design, Menu) and preference and stage.number >= stage.count - 2
 
         def settings(step: int) -> tuple[float, float]:
             progress = stage.progress(step, int(steps))
@@ -146,8 +149,13 @@ class TruthfulLearner(Learner):
             result = objective(design.plans(), market.sample(batch), market, preference, tilt)
             revenue = result.revenue.detach().clamp(min=0.1 * market.mean)
             on_unfairness, on_regret = logs.exp()
-            loss = revenue * on_unfairness * result.unfairness - result.revenue
-            torch.autograd.backward(loss + on_regret * result.regret)
+            penalty = revenue * on_unfairness * result.unfairness + on_regret * result.regret
+            if settled:
+                torch.autograd.backward(-result.revenue, retain_graph=True)
+                design.share_logits.grad = None
+                torch.autograd.backward(penalty)
+            else:
+                torch.autograd.backward(penalty - result.revenue)
             design.pool_gradients()
             optimizer.step(pace)
             with torch.no_grad():
