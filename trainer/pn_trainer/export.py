@@ -1,10 +1,8 @@
 """Torch computations as ONNX graphs."""
 
-import gc
 import logging
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,19 +36,7 @@ class _Together(nn.Module):
         return outputs
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """The exporter makes many objects that stay in use, which Python would scan over and over."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-@_collector_paused()
+@collector_paused()
 def to_onnx(computations: Mapping[str, Computation]) -> dict[str, onnx.ModelProto]:
     """A graph for each. The exporter takes seconds for even a tiny one, so it runs just once."""
     ends = {

@@ -1,7 +1,6 @@
 """pn-client auction and pn-client mechanisms."""
 
 import functools
-import gc
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from pn_client.files.bid_csv import read_bid_table
 from pn_client.files.bid_json import micros_of, read_bid_json
 from pn_common.columns import Choices
 from pn_common.errors import InvalidInputError
+from pn_common.garbage import collector_paused
 from pn_common.names import Names
 from pn_common.text import read_text
 from preferencenet.v1 import auction_pb2 as pb
@@ -54,12 +54,8 @@ def run_file(
         requests, notes = read_bid_json(path, text)
     else:
         mechanism = describe(default_name(), given.mechanism_version)
-        # A long file's rows hold no cycles, and searching them for some is a fifth of the time.
-        gc.disable()
-        try:
+        with collector_paused():
             requests, notes = read_bid_table(path, text, mechanism, choices)
-        finally:
-            gc.enable()
     for note in notes:
         click.echo(printable(note), err=True)
     for number, request in enumerate(requests):
