@@ -11,6 +11,8 @@ import onnx.utils
 import torch
 from torch import Tensor, nn
 
+from pn_common.garbage import collector_paused
+
 
 class Computation(NamedTuple):
     """A function of tensors, to be exported as one graph."""
