@@ -48,6 +48,21 @@ def test_onnx_agrees_with_torch(settings, judge):
         assert_same(graphs, OPEN, crowd, open_design.mechanism, preference.for_crowds(3))
 
 
+def test_the_graphs_are_the_same_whichever_way_the_exporter_traces(monkeypatch):
+    learner = random_learner(make_spec(family="truthful", bidders=["a", "b"]))
+    usual = export_graphs(learner.market, learner.mechanism())
+    export, tried = torch.export.export, []
+
+    def only_strictly(*arguments, strict, **options):
+        tried.append(strict)
+        assert strict
+        return export(*arguments, strict=strict, **options)
+
+    monkeypatch.setattr(torch.export, "export", only_strictly)
+    assert export_graphs(learner.market, learner.mechanism()) == usual
+    assert tried == [False, True]
+
+
 def assert_same(graphs, names, market, mechanism, preference):
     auctions, scale = market.sample(100), market.scale_micros
     bids, floors = auctions.values.double(), auctions.floors.double()

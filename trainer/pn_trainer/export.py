@@ -79,16 +79,34 @@ def _tidied(model: onnx.ModelProto, prefix: str, computation: Computation) -> on
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
         part.ClearField("metadata_props")
     graph.ClearField("value_info")
-    for end in (*graph.input, *graph.output):
-        end.name = end.name.removeprefix(prefix)
-    for node in graph.node:
-        for names in (node.input, node.output):
-            names[:] = [name.removeprefix(prefix) for name in names]
+    _number_names(graph, prefix)
     for given in graph.input:
         # Calling len() on a tensor fixes that axis without any error.
         lengths = given.type.tensor_type.shape.dim
         assert all(lengths[axis].dim_param for axis in computation.varying.get(given.name, [0]))
     return model
+
+
+def _number_names(graph: onnx.GraphProto, prefix: str) -> None:
+    """Make the same computation give the same bytes.
+
+    The exporter tries several ways to trace a function, and each of them names things differently.
+    """
+    ends = (*graph.input, *graph.output)
+    # An empty name stands for an optional input that is left out.
+    renamed = {"": ""} | {end.name: end.name.removeprefix(prefix) for end in ends}
+    for place, node in enumerate(graph.node):
+        node.name = f"node{place}"
+        for names in (node.input, node.output):
+            names[:] = [renamed.setdefault(name, f"value{len(renamed)}") for name in names]
+    for value in (*ends, *graph.initializer):
+        value.name = renamed[value.name]
+    graph.initializer.sort(key=lambda each: each.name)
+    lengths: dict[str, str] = {}
+    for end in ends:
+        for axis in end.type.tensor_type.shape.dim:
+            if axis.dim_param:
+                axis.dim_param = lengths.setdefault(axis.dim_param, f"length{len(lengths)}")
 
 
 def in_float32(model: onnx.ModelProto) -> onnx.ModelProto:
