@@ -107,7 +107,7 @@ def votes(file: Path, family: str) -> None:
         with running_server(folder / "models", runs.labels_url(folder)) as server:
             command = [PN_CLIENT, "import", runs.NAME, file, "--server", server.address]
             subprocess.run(command, check=True)
-            bundle = runs.trainer(folder, "retrain", runs.NAME, "--promote")
+            bundle = runs.retrain(folder)
             assert not bundle.manifest.failures, bundle.manifest.failures
             with Client(server.address, timeout_s=300) as client:
                 runs.wait_for(client, bundle)

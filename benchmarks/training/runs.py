@@ -63,6 +63,11 @@ def train(folder: Path, spec: Row) -> SlotsBundle:
     return trainer(folder, "train", write_spec(folder, spec))
 
 
+def retrain(folder: Path) -> SlotsBundle:
+    """From the stored labels, and promoted however much revenue the preference costs."""
+    return trainer(folder, "retrain", NAME, "--promote", "--max-revenue-loss", 1)
+
+
 def measure(
     title: str,
     cases: Mapping[str, Callable[[], Row]],
