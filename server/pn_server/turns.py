@@ -1,30 +1,40 @@
-"""Letting connections take turns, so that a flood on some of them does not hold up the others."""
+"""Letting senders take turns, so that a flood from some of them does not hold up the others."""
 
 from collections import OrderedDict, deque
+from collections.abc import Hashable, Sequence
 from typing import Generic, TypeVar
 
 _Call = TypeVar("_Call")
 
 
 class Turns(Generic[_Call]):
-    """A line of calls for each connection."""
+    """A line of calls for each sender, which is usually a connection."""
 
     def __init__(self) -> None:
         self.waiting = 0
-        self.lines: OrderedDict[str, deque[_Call]] = OrderedDict()
+        self.lines: OrderedDict[Hashable, deque[_Call]] = OrderedDict()
 
-    def add(self, peer: str, call: _Call) -> None:
+    def add(self, sender: Hashable, call: _Call) -> None:
         self.waiting += 1
-        if line := self.lines.get(peer):
+        if line := self.lines.get(sender):
             line.append(call)
         else:
-            self.lines[peer] = deque([call])
+            self.lines[sender] = deque([call])
 
-    def take(self) -> _Call:
-        """The oldest call of the connection that has waited longest for its turn."""
+    def take(self, *, newest_sender: bool = False) -> _Call:
+        """The oldest call of the sender whose turn it is, which then goes behind the others.
+
+        A sender that joins gets its first turn last, or with `newest_sender` at once.
+        """
         self.waiting -= 1
-        peer, line = self.lines.popitem(last=False)
+        sender, line = self.lines.popitem(last=newest_sender)
         call = line.popleft()
         if line:
-            self.lines[peer] = line
+            self.lines[sender] = line
+            self.lines.move_to_end(sender, last=not newest_sender)
         return call
+
+    def take_all(self, sender: Hashable) -> Sequence[_Call]:
+        line = self.lines.pop(sender, ())
+        self.waiting -= len(line)
+        return line

@@ -6,7 +6,6 @@ best guess of a message's size is that of the last one from its sender.
 """
 
 import asyncio
-from collections import OrderedDict, deque
 from collections.abc import Callable
 from time import monotonic
 from typing import NamedTuple
@@ -48,8 +47,8 @@ class Arrivals:
         self._due_s = 0.0
         """When the large messages so far will have used up the rate."""
         self._timer: asyncio.TimerHandle | None = None
-        self._unknown: OrderedDict[Sender, deque[Arrival]] = OrderedDict()
-        """The calls of senders that have no message yet, the newest sender last."""
+        self._unknown: Turns[Arrival] = Turns()
+        """The calls of senders that have no message yet."""
         self._first: Call | None = None
         """The one of those whose message is arriving."""
 
@@ -58,7 +57,7 @@ class Arrivals:
         size = self._sizes.get(arrival.sender)
         if size is None:
             arrival.call.hold_back()
-            self._unknown.setdefault(arrival.sender, deque()).append(arrival)
+            self._unknown.add(arrival.sender, arrival)
             self._start_first(after=None)
         elif size <= SMALL_BYTES:
             arrival.start(arrival.call)
@@ -76,7 +75,7 @@ class Arrivals:
             self._sizes.clear()
         self._sizes[sender] = size
         if self._first:
-            for arrival in self._unknown.pop(sender, ()):
+            for arrival in self._unknown.take_all(sender):
                 if not arrival.call.has_ended:
                     self.admit(arrival)
             self._start_first(after=call)
@@ -89,12 +88,8 @@ class Arrivals:
         if self._first is not after:
             return
         self._first = None
-        while self._unknown and not self._first:
-            sender, line = self._unknown.popitem()
-            _, call, start, _ = line.popleft()
-            if line:
-                self._unknown[sender] = line
-                self._unknown.move_to_end(sender, last=False)
+        while self._unknown.waiting and not self._first:
+            _, call, start, _ = self._unknown.take(newest_sender=True)
             if not call.has_ended:
                 self._first = call
                 self._loop.call_later(_FIRST_MESSAGE_S, self._start_first, call)

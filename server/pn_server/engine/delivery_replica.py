@@ -81,6 +81,11 @@ class Replica:
         return not self._outbox and not self._unconfirmed
 
     @property
+    def _exchange_every_s(self) -> float:
+        """While there is something to write."""
+        return _IDLE_SYNC_S if self._failing or self._is_large else _TICK_S
+
+    @property
     def _is_large(self) -> bool:
         return self.account.ledger.members > _MANY_MEMBERS
 
@@ -142,8 +147,7 @@ class Replica:
         if not self.is_stored or self._revision is None or self.age_s > _IDLE_SYNC_S:
             await self._sync()
             self.ready.set()
-            if self._failing or self._is_large:
-                await asyncio.sleep(_IDLE_SYNC_S - _TICK_S)
+            await asyncio.sleep(self._exchange_every_s - _TICK_S)
 
     async def _keep_fresh(self) -> None:
         await self._fold()
@@ -204,7 +208,7 @@ class Replica:
         self.note_written(added)
 
     def note_written(self, revisions: range) -> None:
-        every = round(_COMPACT_EVERY_S / (_IDLE_SYNC_S if self._is_large else _TICK_S))
+        every = round(_COMPACT_EVERY_S / self._exchange_every_s)
         self._compaction_due |= any(each % every == 0 for each in revisions)
 
     async def _receive(self) -> None:
