@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import permutations
+from statistics import geometric_mean
 
 from pn_common.columns import Choices, Columns
 from pn_common.currencies import IN_TITLE, MICROS_IN, MoneyHeader, check_currency, is_currency
@@ -35,6 +37,7 @@ TELL_AUCTIONS_APART = ("date", "month", "hour", "impression")
 """Rows that differ in one of these are of separate auctions, even under one id."""
 _AD_MANAGER_KEY = ("KeyPart", "TimeUsec2")
 _SMALL_UNITS = {"cents", "micros"}
+_WHOLE = re.compile("[0-9]{1,30}")
 _FLOOR_LIKE = re.compile(
     r"floor|flr|(?<!p)reserve(?!d)|min(?:imum)?(?:bid|price|e?cpm|cpc)(?!towin)"
     r"|(?:bid|price|cpm|cpc)min(?:imum)?$|(?:open|start|ask)(?:ing)?(?:bid(?!d)|price)"
@@ -66,7 +69,7 @@ class BidColumns(Columns):
             if title.startswith(nest) and fold(title.removeprefix(nest)) not in names:
                 names[place] = MoneyHeader.of(title.removeprefix(nest)[:600]).name
         super().__init__(header, choices, names)
-        self.currency, self._unit = currency, choices.unit or "units"
+        self.currency, self._unit = currency, choices.unit
         self.stated: list[str] = []
 
     def amount_roles(self) -> list[str]:
@@ -78,7 +81,7 @@ class BidColumns(Columns):
 
     def micros_in(self, place: int) -> int:
         """How many micros a 1 in this column stands for."""
-        return MICROS_IN[self.money[place].unit or self._unit]
+        return MICROS_IN[self.money[place].unit or self._unit or "units"]
 
     def micros(self, cell: str, role: str, numerals: Numerals) -> int | None:
         if is_missing(cell):
@@ -129,8 +132,13 @@ class BidColumns(Columns):
         return found or [at for at in free if "currency" in fold(self.header[at])]
 
     def settle_by_content(self, values: Mapping[int, set[str]], title: str) -> None:
-        """The currency or the unit may be in a free column's first `values`, or in the title."""
-        for place, cells in values.items():
+        """The currency or the unit may be in a free column, or in the title.
+
+        `values` has the first cells of the free columns and of the amounts.
+        """
+        self._refuse_unsure_units(values)
+        for place in self.free():
+            cells = values.get(place, set())
             if cells and not self.of("currency") and all(map(is_currency, cells)):
                 self.places["currency"] = [place]
             if cells and (units := {*map(str.casefold, cells)}) <= _SMALL_UNITS:
@@ -141,6 +149,25 @@ class BidColumns(Columns):
             else:
                 with explained("above the header"):
                     self.check_currency(word)
+
+    def _refuse_unsure_units(self, values: Mapping[int, set[str]]) -> None:
+        """Beside `bid_micros`, a `floor` of 0.5 is in units, but one of 500000 may be in micros."""
+        sizes = {
+            place: geometric_mean(numbers)
+            for place in self.amounts()
+            if all(_WHOLE.fullmatch(cell) or is_missing(cell) for cell in values[place])
+            and (numbers := {int(cell) for cell in values[place] if cell.isdigit()} - {0})
+        }
+        for plain, small in permutations(sizes, 2):
+            said = self._unit or self.money[plain].unit or self.money[plain].currency
+            per_unit = MICROS_IN["units"] / self.micros_in(small)
+            # Whether it is nearer to the other column as written, or as converted to units.
+            if not said and per_unit > 1 and sizes[plain] > sizes[small] / per_unit**0.5:
+                raise InvalidInputError(
+                    f"{quote(self.header[plain])} may be in {self.money[small].unit}, as "
+                    f"{quote(self.header[small])} is; say which with --unit, or as `unit` among a "
+                    "spec's columns"
+                )
 
     def _check_unit(self, units: set[str], where: str) -> None:
         if units not in ({self._unit}, {self.money[place].unit for place in self.amounts()}):

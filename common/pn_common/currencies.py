@@ -28,14 +28,15 @@ _SIGNS = {
     **{"US$": "USD", "C$": "CAD", "CA$": "CAD", "A$": "AUD", "AU$": "AUD", "NZ$": "NZD"},
     **{"HK$": "HKD", "S$": "SGD", "MX$": "MXN", "NT$": "TWD", "円": "JPY", "元": "CNY TWD"},
     **{"kr": "SEK NOK DKK", "zł": "PLN", "Kč": "CZK", "₪": "ILS", "฿": "THB", "₫": "VND"},
+    **{"Rs": "INR PKR LKR NPR", "RM": "MYR", "Rp": "IDR", "Ft": "HUF", "lei": "RON"},
 }
 """The currencies that each sign can stand for."""
 _CODES = " ".join(_SIGNS.values()).replace(" ", "|") + (
-    "|CHF|HUF|RON|BGN|UAH|AED|SAR|EGP|ZAR|NGN|KES|IDR|MYR|PHP|PKR|PEN|ISK|QAR|KWD|BDT|KZT"
+    "|CHF|BGN|UAH|AED|SAR|EGP|ZAR|NGN|KES|PHP|PEN|ISK|QAR|KWD|BDT|KZT"
 )
 """The codes that count in any case, as in `bid_eur`. Any other needs capitals and brackets."""
 _NAMES = "|".join([_CODES, *(f"{word}s?" for word in _WORDS)])
-_SIGN = r"[A-Z]{0,2}\$|[£¥฿₠-₿円元]|\bkr\b|zł|Kč"
+_SIGN = r"[A-Z]{0,2}\$|[£¥฿₠-₿円元]|\b(?:kr|R[sMp]|Ft|lei)\b|zł|Kč"
 CURRENCY_MARK = rf"[A-Z]{{3}}|(?i:{_NAMES})|{_SIGN}"
 """What may stand beside a number."""
 _CURRENCY = re.compile(

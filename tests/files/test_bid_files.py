@@ -23,7 +23,7 @@ SEARCH = pb.Mechanism(
 ALPHA = {"alpha": {"women": 900_000, "men": 800_000}}
 
 
-def table(text, mechanism=FEED, *columns, ignore=(), unit="units"):
+def table(text, mechanism=FEED, *columns, ignore=(), unit=None):
     return read_bid_table(CASES, text, mechanism, Choices.of_options(columns, ignore, unit))
 
 
@@ -133,6 +133,14 @@ def test_the_command_lines_unit_takes_the_place_of_the_specs(run, tmp_path, opti
     (tmp_path / "bids.csv").write_text("bidder,women,men\na,5,5\n")
     (result,) = run(tmp_path / "bids.csv", "--spec", tmp_path / "spec.toml", "--floor", 1, *options)
     assert any(each["expected_payment_micros"] for each in result["bidders"]) == sold
+
+
+def test_whole_numbers_beside_micros_are_not_taken_for_units_unasked():
+    text = "bidder,women_micros,men_micros,floor\nalpha,900000,800000,500000"
+    with pytest.raises(InvalidInputError, match="'floor' may be in micros"):
+        table(text)
+    (request,), _ = table(text, FEED, unit="micros")
+    assert request.floor_micros == {"women": 500_000, "men": 500_000}
 
 
 def test_a_no_break_space_makes_no_second_bidder_and_an_auctions_id_is_kept():

@@ -11,6 +11,7 @@ import pytest
 import zstandard
 
 from pn_common.errors import InvalidInputError, NotFoundError
+from pn_common.text import OLD_WORKBOOK
 from pn_core.auction_log.files import read_entries
 from pn_trainer.traffic import log_sources
 from pn_trainer.traffic.log_columns import LogColumns
@@ -260,6 +261,12 @@ def test_a_name_is_kept_as_it_is(saved, name):
         ("Bid (¢)\n1,a,125\n", {}, 1.25),
         ("Offer (pence)\n1,a,125\n", {"in_currency": "GBP", "bid": "offer"}, 1.25),
         ("bid,scale\n1,a,125,cents\n", {"unit": "cents"}, 1.25),
+        ("bid_micros,floor\n1,a,1250000,1\n", {}, 1.25),
+        ("bid_cents,floor\n1,a,125,0.50\n", {}, 1.25),
+        ("bid,floor_micros\n1,a,2,500000\n", {}, 2),
+        ("bid,floor_micros\n1,a,1250000,500000\n", {"unit": "micros"}, 1.25),
+        ("bid,floor_cents\n1,a,125,50\n", {"unit": "units"}, 125),
+        ("Bid (Rs)\n1,a,Rs 80\n", {"in_currency": "INR"}, 80),
         ("bid,fund\n1,a,2,EUR\n", {"ignore": ["fund"]}, 2),
         ("bid,soft_floor\n1,a,2,5\n", {"ignore": ["Soft floor"]}, 2),
     ],
@@ -306,6 +313,13 @@ def test_amounts(saved, content, columns, price):
         ("auction,bidder,slot,bid,Devise\n1,a,top,1,Euro\n", "'Devise'.*'Euro'"),
         ("auction,bidder,slot,bid,Curr.\n1,a,top,1,tnd\n", "'tnd'"),
         (LOG.replace("bid,", "bid (yuan),"), "'yuan'.*USD"),
+        (
+            "auction,bidder,slot,bid_micros,floor\n1,a,top,900000,500000\n",
+            "'floor' may be in micros",
+        ),
+        ("auction,bidder,slot,bid,floor_cents\n1,a,top,90,50\n", "'bid' may be in cents"),
+        (LOG.replace("bid,", "Bid (Rs),"), "it is in 'Rs'"),
+        (OLD_WORKBOOK + bytes(600), "only in an .xlsx workbook"),
         (LOG.replace("bid,", "bid_millicents,"), "it is in millicents"),
         (LOG.replace("floor", "bid_min_micros"), "looks like a floor"),
         (LOG.replace("8,zeta", "undefined,zeta"), "line 3, column 'auction': it is empty"),

@@ -88,8 +88,7 @@ def _log_columns(choices: "Choices") -> "LogColumns":
 
     choices.check_roles(_ROLES)
     named = {role: some[0] if len(some) == 1 else some for role, some in choices.given.items()}
-    unit = choices.unit or "units"
-    return LogColumns.model_validate(named | {"ignore": choices.ignore, "unit": unit})
+    return LogColumns.model_validate(named | {"ignore": choices.ignore, "unit": choices.unit})
 
 
 def _name_from(path: Any) -> str:

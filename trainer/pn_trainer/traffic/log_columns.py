@@ -37,8 +37,8 @@ class LogColumns(Section):
     time: _Column | None = None
     attributes: dict[str, _Column] = Field(default_factory=dict)
     context: dict[str, _Column] = Field(default_factory=dict)
-    unit: Annotated[Unit, AnyCase] = "units"
-    """Of the money columns whose header states none."""
+    unit: Annotated[Unit, AnyCase] | None = None
+    """Of the money columns whose header states none. Units of the currency, if left out."""
     ignore: tuple[_Column, ...] = ()
 
     def given(self) -> dict[str, tuple[Column, ...]]:

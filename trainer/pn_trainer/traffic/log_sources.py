@@ -17,6 +17,7 @@ from xml.etree.ElementTree import ParseError
 
 import fastexcel
 import polars as pl
+import polars.selectors as cs
 
 from pn_common.bid_columns import BidColumns
 from pn_common.columns import MissingColumnError, no_header
@@ -51,7 +52,7 @@ _LONGEST_LINE = 2**20
 _BATCH_ROWS = 500_000
 _UNPACKERS: dict[bytes, Callable[..., Any]] = {**UNPACKERS, b"\x28\xb5\x2f\xfd": zstd.open}
 _TABLE = re.compile(
-    r"(?i).*\.(?:[ct]sv|parquet|pq|jsonl?|ndjson|xls[xm]?|gz|zst|bz2|xz|zip)|[^.]*\d[^.]*"
+    r"(?i).*\.(?:[ct]sv|parquet|pq|jsonl?|ndjson|xls[xmb]?|ods|gz|zst|bz2|xz|zip)|[^.]*\d[^.]*"
 )
 """The name of a table in a folder. Athena and BigQuery number their parts, and add no suffix."""
 _POLARS_ERRORS = pl.exceptions.PolarsError, pl.exceptions.PanicException
@@ -134,7 +135,7 @@ def read_batches(files: list[Path], wanted: Wanted, notes: list[str]) -> Iterato
                 # Without the log's folder, so that moving the log changes no key.
                 batch = _with_constants(own, {FILE: own.source.removeprefix(folder)} | named)
                 with explained(batch.source):
-                    batch.columns.settle_by_content(_free_values(batch), batch.title)
+                    batch.columns.settle_by_content(_first_values(batch), batch.title)
                 notes.append(batch.columns.summary())
                 yield batch
 
@@ -147,9 +148,11 @@ def _with_constants(batch: Batch, values: dict[str, str]) -> Batch:
     return replace(batch, rows=batch.rows.with_columns(**added), constants={*added})
 
 
-def _free_values(batch: Batch) -> dict[int, set[str]]:
-    free = batch.rows.select(map(str, batch.columns.free()))
-    first = free.select(pl.col(pl.String, pl.Categorical)).head(SAMPLE_ROWS).collect()
+def _first_values(batch: Batch) -> dict[int, set[str]]:
+    """Of the amounts, and of the free columns that hold text."""
+    texts = cs.by_name(*map(str, batch.columns.free())) & cs.string(include_categorical=True)
+    amounts = cs.by_name(*map(str, batch.columns.amounts()))
+    first = batch.rows.select(texts | amounts).head(SAMPLE_ROWS).collect()
     return {int(cells.name): set(as_text(cells).drop_nulls().unique()) for cells in first}
 
 

@@ -2,12 +2,12 @@
 
 import posixpath
 import re
+import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from xml.etree.ElementTree import fromstring
-from zipfile import ZipFile, is_zipfile
 
 import fastexcel
 import polars as pl
@@ -28,7 +28,7 @@ _Signs = dict[tuple[int, str], list[int]]
 
 def sheets_as_csv(file: Path) -> Iterator[tuple[str, str]]:
     """The name and the text of each sheet. A number has the currency sign that its cell shows."""
-    signs = dict(_signs_of_sheets(file)) if is_zipfile(file) else {}
+    signs = dict(_signs_of_sheets(file))
     book = fastexcel.read_excel(file.read_bytes())
     for name in book.sheet_names:
         sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
@@ -45,7 +45,9 @@ def sheets_as_csv(file: Path) -> Iterator[tuple[str, str]]:
 
 def _signs_of_sheets(file: Path) -> Iterator[tuple[str, _Signs]]:
     """A cell that shows `1.20 €` holds only 1.2, and the library does not give its format."""
-    with ZipFile(file) as archive:
+    if not (zipfile.is_zipfile(file) and zipfile.Path(file, "xl/workbook.xml").exists()):
+        raise ValueError("only in an .xlsx workbook can currencies be seen; save it as that or CSV")
+    with zipfile.ZipFile(file) as archive:
         if sum(part.file_size for part in archive.infolist()) > MAX_FILE_BYTES:
             raise ValueError("it unpacks to over 1 GiB; save its table as CSV")
 

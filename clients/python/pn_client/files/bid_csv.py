@@ -86,10 +86,11 @@ def _find_slots(columns: BidColumns, slots: Sequence[str]) -> None:
 def _settle_by_content(table: Table[BidColumns], segments: Sequence[str]) -> None:
     """A column such as `Gender` is known by holding nothing but the mechanism's segments."""
     known, rows = Names(segments), table.sample()
-    values = {place: {row[place] for row in rows} - {*NO_NAME} for place in table.columns.free()}
+    free = table.columns.free()
+    values = {at: {row[at] for row in rows} - {*NO_NAME} for at in free + table.columns.amounts()}
     with explained(str(table.path)):
         table.columns.settle_by_content(values, table.title)
-    found = [place for place, cells in values.items() if cells and all(map(known.find, cells))]
+    found = [place for place in free if values[place] and all(map(known.find, values[place]))]
     if len(found) == 1 and not all(map(str.isdigit, segments)):
         table.columns.places.setdefault("segment", found)
 

@@ -19,14 +19,14 @@ def with_spec_columns(choices: Choices, spec: Path) -> Choices:
         cause = "it has no [values]" if isinstance(error, KeyError) else error
         raise InvalidInputError(f"{spec} is not a spec: {cause}") from None
     named.pop("time", None)  # The server runs each auction now, whenever it was logged.
-    unit, ignore = str(named.pop("unit", "units")).lower(), named.pop("ignore", [])
-    if unit not in MICROS_IN:
+    unit, ignore = str(named.pop("unit", "")).lower(), named.pop("ignore", [])
+    if unit and unit not in MICROS_IN:
         raise InvalidInputError(f"{spec}: the unit must be units, cents or micros")
     given = {role: _columns(spec, role, value) for role, value in named.items()}
     return Choices(
         given | dict(choices.given),
         [*_columns(spec, "ignore", ignore), *choices.ignore],
-        choices.unit or unit,
+        choices.unit or unit or None,
     )
 
 
