@@ -99,11 +99,12 @@ def _number_names(graph: onnx.GraphProto, prefix: str) -> None:
         node.name = f"node{place}"
         for names in (node.input, node.output):
             names[:] = [renamed.setdefault(name, f"value{len(renamed)}") for name in names]
-    for value in (*ends, *graph.initializer):
-        value.name = renamed[value.name]
+    for constant in graph.initializer:
+        constant.name = renamed[constant.name]
     graph.initializer.sort(key=lambda each: each.name)
     lengths: dict[str, str] = {}
     for end in ends:
+        end.name = renamed[end.name]
         for axis in end.type.tensor_type.shape.dim:
             if axis.dim_param:
                 axis.dim_param = lengths.setdefault(axis.dim_param, f"length{len(lengths)}")
