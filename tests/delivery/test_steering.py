@@ -196,3 +196,15 @@ def test_an_award_counts_under_the_attributes_of_the_ad_that_won():
     result = make_ranked("plain").run_one(request)
     assert winners_of(request, result, ["bidder", "size"]) == {"bidder": ["a"], "size": ["small"]}
     assert competitors_of(request, ["bidder"]) == {"bidder": ["a", "a"]}
+
+
+def test_a_book_keeps_its_counts_as_it_outgrows_its_arrays_and_counts_only_the_memory_in_use():
+    book, names = ledger_module.Book(3), [str(number) for number in range(20_000)]
+    counts = np.random.default_rng(0).random((len(names), 3, 3)) + 1
+    for period, members in (0, 10_000), (1, 20_000):
+        for start in range(0, members, 500):
+            book.add(period, names[start : start + 500], counts[start : start + 500])
+    np.testing.assert_allclose(book.counts_of(names[:10_000]), 2 * counts[:10_000])
+    assert book.expire(before=1)
+    np.testing.assert_allclose(book.counts_of(names), counts)
+    assert book.size_bytes - book.rows.known_bytes < book.counts.nbytes

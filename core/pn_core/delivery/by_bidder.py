@@ -91,12 +91,12 @@ class _ByBidder(Steerer):
         return self._distance(nearest_reachable(counts[:, APPEARANCES], audience), audience) > 0
 
     def report(self, limit: int) -> Callable[[], GoalStanding]:
+        counts = self.book.counts[: len(self.book.names)]
         if not limit:
             # The metrics ask often, and only for totals. Counts that move meanwhile do no harm.
-            return partial(self._totals, self.book.counts, self.ledger.audience)
+            return partial(self._totals, counts, self.ledger.audience)
         names = self.book.names.copy()
-        counts = self.book.counts[: len(names)].copy()
-        return partial(self._standing, names, counts, self.ledger.audience, limit)
+        return partial(self._standing, names, counts.copy(), self.ledger.audience, limit)
 
     def _totals(self, counts: Floats, audience: Floats) -> GoalStanding:
         judged = self._has_enough(counts[:, EXPOSURE, :-1], audience)

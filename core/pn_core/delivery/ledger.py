@@ -9,15 +9,14 @@ import numpy as np
 
 from pn_core.arrays import Floats, Ints
 from pn_core.delivery.goals import Scope, SegmentColumns
-from pn_core.delivery.pages import APPEARANCES, EXPOSURE, KINDS, Page, grown
+from pn_core.delivery.pages import APPEARANCES, EXPOSURE, KINDS, Page
 from pn_core.delivery.plan import DeliveryPlan
+from pn_core.delivery.room import MAX_MEMBERS, grown
 from pn_core.delivery.rows import NO_ROW, Rows
 from pn_core.records import BIDDER
 
 PERIODS = 28
 """The window moves on in so many steps: every six hours, if it is a week long."""
-MAX_MEMBERS = 250_000
-"""In one book. Newcomers beyond this are not counted until others have left the window."""
 _MEMBER_BYTES = 250
 """Its name, its entry in the dictionary of rows, and its pushes."""
 TOTALS = ""
@@ -60,7 +59,8 @@ class Book:
         """By row; "" for a row that is free."""
         self.counts: Floats = np.zeros((0, len(KINDS), columns))
         """The window's, laid out as in a `Page`. It may have more rows than `names`."""
-        self._periods: dict[float, Floats] = {}
+        self._periods: dict[float, tuple[Floats, int]] = {}
+        """Each one's own counts, and how many of their rows are in use."""
         self._free: list[int] = []
 
     @property
@@ -70,9 +70,9 @@ class Book:
     @property
     def size_bytes(self) -> int:
         """Roughly. Unlike the rest, it may be read while another thread adds."""
-        arrays = [self.counts, *list(self._periods.values())]
+        rows = len(self.names) + sum(used for _, used in list(self._periods.values()))
         members_bytes = len(self.names) * _MEMBER_BYTES + self.rows.known_bytes
-        return sum(each.nbytes for each in arrays) + members_bytes
+        return rows * self.counts[:1].nbytes + members_bytes
 
     def add(self, period: float, members: Sequence[str], counts: Floats) -> Ints:
         """Gives the rows that changed."""
@@ -81,17 +81,19 @@ class Book:
             rows[new] = [self._admit(members[each]) for each in new.tolist()]
             rows, counts = rows[rows >= 0], counts[rows >= 0]
         self.counts = grown(self.counts, len(self.names))
-        self._periods[period] = grown(self._periods.get(period, self.counts[:0]), len(self.names))
+        own, _ = self._periods.get(period, (self.counts[:0], 0))
+        own = grown(own, len(self.names))
+        self._periods[period] = own, len(self.names)
         self.counts[rows] += counts
-        self._periods[period][rows] += counts
+        own[rows] += counts
         return rows
 
     def expire(self, before: float) -> bool:
         """Takes out the periods that began before a time, and says whether there were any."""
         old = [period for period in self._periods if period < before]
-        for counts in map(self._periods.pop, old):
-            window = self.counts[: len(counts)]
-            window -= counts[: len(window)]
+        for counts, used in map(self._periods.pop, old):
+            window = self.counts[:used]
+            window -= counts[:used]
             window[window < 1e-6] = 0  # All that is left there is rounding.
         return bool(old)
 

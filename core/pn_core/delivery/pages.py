@@ -11,6 +11,7 @@ import numpy as np
 import zstandard
 
 from pn_core.arrays import Floats, Ints
+from pn_core.delivery.room import grown
 
 EXPOSURE, APPEARANCES, PUSHES = KINDS = range(3)
 """What is counted. PUSHES sums, over a member's appearances, how hard it was being steered."""
@@ -51,15 +52,6 @@ def numbering() -> defaultdict[str, int]:
 
 def numbered(names: Iterable[str], numbers: defaultdict[str, int]) -> Ints:
     return np.fromiter(map(numbers.__getitem__, names), np.intp)
-
-
-def grown(counts: Floats, rows: int) -> Floats:
-    """The array itself if it has so many rows, or else a copy with room to spare."""
-    if rows <= len(counts):
-        return counts
-    larger = np.zeros((rows + rows // 2, *counts.shape[1:]))
-    larger[: len(counts)] = counts
-    return larger
 
 
 def merged(pages: Iterable[Page]) -> list[Page]:

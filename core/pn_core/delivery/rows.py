@@ -6,12 +6,14 @@ from itertools import repeat
 import numpy as np
 
 from pn_core.arrays import Ints
+from pn_core.delivery.room import lazy_zeros
 
 NO_ROW = -1
 _FEW = 4096
 """A dictionary of up to so many names stays in the processor's cache."""
 _LOW_BITS = 2**21 - 1
 """Several times the most rows that a book has, so that few names share these bits of a hash."""
+_PREPARED_AT_ONCE = 2**16
 
 
 class Rows(dict[str, int]):
@@ -24,6 +26,8 @@ class Rows(dict[str, int]):
 
     _known: Ints | None = None
     """By the low bits of a hash: its other bits, and in place of the low ones its row plus 1."""
+    _prepared = 0
+    """How much of that has been written to, so that the system has given it memory."""
 
     @property
     def known_bytes(self) -> int:
@@ -34,7 +38,12 @@ class Rows(dict[str, int]):
         if len(self) <= _FEW:
             return self._look_up(members)
         if self._known is None:
-            self._known = np.zeros(_LOW_BITS + 1, np.int64)
+            self._known = lazy_zeros(_LOW_BITS + 1).view(np.int64)
+        if len(unused := self._known[self._prepared : self._prepared + _PREPARED_AT_ONCE]):
+            # The first use of all that memory at once would hold auctions up for 40 ms.
+            unused.fill(0)
+            self._prepared += len(unused)
+            return self._look_up(members)
         names = members if isinstance(members, list) else list(members)
         hashes = np.fromiter(map(hash, names), np.int64, len(names))
         slots = hashes & _LOW_BITS

@@ -10,8 +10,8 @@ from pn_core.arrays import Floats, Ints
 from pn_core.delivery.control import CAP, Controller
 from pn_core.delivery.goals import MAX_GOALS, Goal
 from pn_core.delivery.ledger import Ledger
-from pn_core.delivery.pages import grown
 from pn_core.delivery.plan import DeliveryPlan
+from pn_core.delivery.room import grown
 from pn_core.delivery.rows import Rows
 from pn_core.delivery.standing import GoalStanding
 from pn_core.delivery.tally import CandidateColumns, members_of
