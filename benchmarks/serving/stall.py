@@ -36,6 +36,7 @@ _THOROUGH = {"regret_check": "REGRET_CHECK_THOROUGH"}
 class Flood(NamedTuple):
     path: str
     message: Callable[[], object]
+    """Gives the message, or a list of them to send in turn."""
     calls: int
     """How many are kept open."""
     connections: int = 1
@@ -52,6 +53,15 @@ def _report(report_id: str = "flood") -> pb.ReportDeliveryRequest:
         for number in range(10_000)
     ]
     return pb.ReportDeliveryRequest(mechanism="shown", report_id=report_id, impressions=shown)
+
+
+def _new_bidders(batch: int) -> pb.BatchRunAuctionsRequest:
+    auctions = [large.candidates(100) for _ in range(50)]
+    for number, auction in enumerate(auctions):
+        auction.mechanism, auction.segment = "shown", "women"
+        for candidate in auction.candidates:
+            candidate.bidder_id += f"-{batch}-{number}"
+    return pb.BatchRunAuctionsRequest(requests=auctions)
 
 
 FLOODS = {
@@ -94,6 +104,10 @@ FLOODS = {
         _STREAM, lambda: large.unknown_slots(4096, 32, id_letter="😀"), 100
     ),
     "reports of 10,000 impressions": Flood(SERVICE + "ReportDelivery", _report, 50),
+    "reports that fill the ledger": Flood(
+        SERVICE + "ReportDelivery", lambda: [_report(str(each)) for each in range(30)], 50
+    ),
+    "auctions that fill the ledger": Flood(_BATCH, lambda: [*map(_new_bidders, range(100))], 50),
     "standings of 10,000 bidders": Flood(
         SERVICE + "GetDelivery", lambda: pb.GetDeliveryRequest(mechanism="shown", limit=10_000), 50
     ),
@@ -109,7 +123,9 @@ FLOODS = {
 def _flood(name: str, calls: int, address: str, started, stop, outcomes) -> None:
     """Each call is sent again as soon as it ends, whatever its outcome."""
     os.nice(10)  # It shares a core with the small calls' client.
-    path, body = FLOODS[name].path, FLOODS[name].message().SerializeToString()
+    path, messages = FLOODS[name].path, FLOODS[name].message()
+    messages = messages if isinstance(messages, list) else [messages]
+    bodies = cycle([each.SerializeToString() for each in messages])
     options = ("grpc.max_receive_message_length", -1), ("grpc.use_local_subchannel_pool", 1)
     channels = cycle(
         grpc.insecure_channel(address, options) for _ in range(FLOODS[name].connections)
@@ -117,7 +133,7 @@ def _flood(name: str, calls: int, address: str, started, stop, outcomes) -> None
     codes: Counter[str] = Counter()
 
     def send() -> grpc.Future:
-        channel = next(channels)
+        channel, body = next(channels), next(bodies)
         if path != _STREAM:
             return channel.unary_unary(path).future(body)
         # On the wire, a stream of one answer is a unary call, and that needs no thread to read it.

@@ -6,8 +6,10 @@ from types import SimpleNamespace
 
 import grpc
 import psutil
+import pytest
 
 from pn_server.engine.queues import SLICE_US, Queues
+from pn_server.errors import OverloadedError
 from pn_server.turns import Turns
 from preferencenet.v1 import auction_pb2 as pb
 from tests.server.calls import big_batch, helper_of, refused, request, send_one_thorough
@@ -71,17 +73,34 @@ def test_threads_take_turns_only_while_calls_overlap(models, labels_url):
         eventually(lambda: policies(calls=0) == {os.SCHED_OTHER})
 
 
-def test_a_few_calls_of_idle_connections_overtake_another_connections_backlog():
-    queues = Queues(wait_us=10**6, most_calls=1000)
-    for peer in ["flood"] * 100 + [*"aabcdefghi"]:
-        queues.admit(SimpleNamespace(peer=peer, cost_us=100.0))
-    queue = queues.next_turn(SLICE_US)
-    assert [queue.pop().peer for _ in range(110)] == [*"abcdefgh", *["flood"] * 100, "a", "i"]
-
-
-def admit(queues, *peers):
+def admit(queues, *peers, cost_us=100.0):
     for peer in peers:
-        queues.admit(SimpleNamespace(peer=peer, cost_us=100.0, is_patient=False))
+        queues.admit(SimpleNamespace(peer=peer, cost_us=cost_us, is_patient=False))
+
+
+def next_turn(queues):
+    """The connection of each call in the queue whose turn it is."""
+    queue = queues.next_turn(SLICE_US)
+    return [queue.pop().peer for _ in range(len(queue))]
+
+
+def test_a_few_calls_of_idle_connections_overtake_a_backlog_in_a_turn_of_their_own():
+    queues = Queues(wait_us=10**6, most_calls=1000)
+    admit(queues, *["flood"] * 100, *"aabcdefg")
+    assert next_turn(queues) == [*"abcdefg"]
+    admit(queues, *"bhi")
+    assert next_turn(queues) == ["h"]
+    assert next_turn(queues) == [*["flood"] * 100, *"abi"]
+
+
+def test_a_small_call_overtakes_large_ones_but_cannot_starve_them():
+    queues = Queues(wait_us=100, most_calls=1000)
+    admit(queues, "large", cost_us=10_000)
+    turns = []
+    for _ in range(2):
+        admit(queues, "small")
+        turns.append(next_turn(queues))
+    assert turns == [["small"], ["large"]]
 
 
 def test_a_burst_waits_behind_itself_and_a_longer_flood_is_refused(monkeypatch):
@@ -90,11 +109,14 @@ def test_a_burst_waits_behind_itself_and_a_longer_flood_is_refused(monkeypatch):
     queues = Queues(wait_us=10_000, most_calls=1000)
     admit(queues, *["burst"] * 500, "other", "other")
     now_s = 1.0
-    assert not queues.small.has_place("burst")
+    with pytest.raises(OverloadedError, match="full, with 501 small calls"):
+        queues.require_place("burst")
+    queues.require_place("idle")
     admit(queues, "idle")
-    assert not queues.small.has_place("idle")
-    order = [queues.small.pop().peer for _ in range(503)]
-    assert order == ["other", "idle", *["burst"] * 101, "other", *["burst"] * 399]
+    with pytest.raises(OverloadedError):
+        queues.require_place("idle")
+    assert next_turn(queues) == ["other", "idle"]
+    assert next_turn(queues) == [*["burst"] * 101, "other", *["burst"] * 399]
     admit(queues, *["burst"] * 1000)
     assert not queues.small.has_place("burst")
 
@@ -102,7 +124,8 @@ def test_a_burst_waits_behind_itself_and_a_longer_flood_is_refused(monkeypatch):
 def test_bursts_on_many_connections_are_refused():
     queues = Queues(wait_us=100, most_calls=1000)
     admit(queues, *range(1 + 8 + 16))
-    assert not queues.small.has_place("one more")
+    with pytest.raises(OverloadedError):
+        admit(queues, "one more")
 
 
 def test_connections_take_turns_and_each_keeps_its_own_order():

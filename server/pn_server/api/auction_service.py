@@ -30,7 +30,7 @@ class AuctionService:
         self._stream_readers: set[asyncio.Task[None]] = set()
         # Refusing a call before its request is received costs far less.
         self.checks: dict[str, Check] = {
-            "RunAuction": self._require_place,
+            "RunAuction": lambda call: engine.queues.require_place(call.peer),
             "StreamAuctions": lambda _: engine.memory.require_room(),
         }
 
@@ -109,10 +109,6 @@ class AuctionService:
         else:
             bundle = await self._loaders.run(self._registry.newest, name)
         return pb.GetMechanismResponse(mechanism=mechanism_message(bundle, route))
-
-    def _require_place(self, call: Call) -> None:
-        if not (queue := self._engine.queues.small).has_place(call.peer):
-            raise queue.refusal()
 
     def _submit(self, job: Job, call: Call) -> None:
         self._engine.submit(job)

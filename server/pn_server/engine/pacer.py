@@ -49,7 +49,7 @@ class Pacer:
         busy = True  # A fault in one turn must not stop the server.
         try:
             arriving = self._take_in()
-            if not arriving or monotonic() > self._gathering_since_s + self._longest_gather_s():
+            if not arriving or self._has_gathered_enough():
                 if len(self._queues) > 1:
                     self._rush.prolong()
                 started_s = monotonic()
@@ -65,14 +65,15 @@ class Pacer:
             else:
                 self._transport.rest()
 
-    def _longest_gather_s(self) -> float:
-        """Under a flood, taking in may last as long as the last slice did.
+    def _has_gathered_enough(self) -> bool:
+        """Under a flood, taking in lasts as long as the last slice did, or until a call overtakes.
 
         It may last longer while no small call is queued, since one could be among those still to
         be taken in.
         """
         ratio = 1 if self._queues.small.jobs else _GATHER_RATIO
-        return min(self._gather_s * ratio, _MOST_GATHER_S)
+        until_s = self._gathering_since_s + min(self._gather_s * ratio, _MOST_GATHER_S)
+        return bool(self._queues.overtaking.jobs) or monotonic() > until_s
 
     def _take_in(self) -> bool:
         if self._transport.take_in():
