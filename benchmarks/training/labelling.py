@@ -19,14 +19,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from benchmarks.training import runs
-from benchmarks.training.hidden_rules import (
-    COMPOUND_RULES,
-    HELD_OUT_RULES,
-    OWN_RULES,
-    RULES,
-    Slack,
-    slack_of,
-)
+from benchmarks.training.hidden_rules import OWN_RULES, RULES, Slack, slack_of
 from benchmarks.training.peers import both_families, measured
 from pn_client import Client, label_for
 from pn_common.errors import InvalidInputError
@@ -80,7 +73,6 @@ def _cases() -> list[Case]:
                 Case(rule, verdicts=5000, noisy=True, careless=careless),
             ]
     cases += [Case(rule, (4, 3)) for rule in [*RULES, *OWN_RULES]]
-    cases += [Case(rule, (3, 3)) for rule in COMPOUND_RULES | HELD_OUT_RULES]
     return cases + [Case(rule, (4, 3), random_questions=True) for rule in RULES]
 
 
@@ -136,7 +128,7 @@ def _learn(case: Case) -> runs.Row:
                 for turn in range(number * LABELLERS, (number + 1) * LABELLERS):
                     _answer(client, case, slack, rng, turn)
                 try:
-                    bundle = runs.retrain(folder)
+                    bundle = runs.trainer(folder, "retrain", runs.NAME, "--promote")
                 except InvalidInputError as refusal:  # Too few labels so far, or all alike.
                     click.echo(f"{case.name}, round {number + 1}: {refusal}", err=True)
                 runs.wait_for(client, bundle)

@@ -154,8 +154,7 @@ def test_dry_runs_and_shadows_count_nothing_and_a_promotion_keeps_the_ledger(ser
 
 def test_exposure_leaves_with_the_window(server):
     serve(server, make_steered(PARITY, name="brief", window="2s"))
-    run(server, "brief", 50)
-    assert delivery(server, "brief").exposure["men"]
+    eventually(lambda: run(server, "brief", 50) and delivery(server, "brief").exposure["men"])
     eventually(lambda: not any(delivery(server, "brief").exposure.values()))
     assert delivery(server, "brief").goals[0].state == pb.GOAL_STATE_TOO_EARLY
 

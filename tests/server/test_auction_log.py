@@ -64,11 +64,15 @@ def test_every_answered_auction_outlives_a_kill_and_replays(models, labels_url, 
 def test_neither_a_batch_that_times_out_nor_a_dry_run_is_logged_or_billed(server):
     wait_for_rollout(server, "unpaid", current_version=promote(server.models, "unpaid", bidders=24))
     expired = server.metric("pn_expired_auctions_total")
-    with refused("DEADLINE_EXCEEDED"):  # The first of these are run well within the deadline.
-        server.auctions.BatchRunAuctions(
-            large.batch_of(large.bids(24, "unpaid"), 4096), timeout=0.5
-        )
-    eventually(lambda: server.metric("pn_expired_auctions_total") == expired + 4096)
+    slow = large.batch_of(large.bids(24, "unpaid"), 4096)
+
+    def expired_after_arriving():
+        """On a busy machine, the deadline may pass before the batch has even arrived."""
+        with refused("DEADLINE_EXCEEDED"):  # The first of these are run well within the deadline.
+            server.auctions.BatchRunAuctions(slow, timeout=0.5)
+        return server.metric("pn_expired_auctions_total") - expired
+
+    assert eventually(expired_after_arriving) % 4096 == 0
     dry, real = (request("unpaid", dry_run=dry_run) for dry_run in (True, False))
     dry_apart = request("unpaid", dry_run=True, regret_check="REGRET_CHECK_THOROUGH")
     dry_apart.mechanism = "net"

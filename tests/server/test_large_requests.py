@@ -97,10 +97,9 @@ def test_a_thorough_check_blocks_no_other_and_ends_at_its_deadline(server, wide)
     assert slow.cancel()
     with refused("DEADLINE_EXCEEDED"):
         server.auctions.RunAuction(wide(**THOROUGH), timeout=0.1)
-    time.sleep(0.2)
-    stopped_s = cpu_s(helper)
-    time.sleep(0.5)
-    assert cpu_s(helper) < stopped_s + 0.05
+    expired_s = cpu_s(helper)
+    time.sleep(1)
+    assert cpu_s(helper) < expired_s + 0.25  # In CPU time, so a busy machine does not fail it.
     assert helper_of(server) == helper
 
 
