@@ -58,7 +58,8 @@ class ValuesSpec(Section):
             self.floors is None or self.floors[0] <= self.floors[1],
             "floors must be [low, high], low first",
         )
-        require(self.log or self.columns == LogColumns(), "columns needs log")
+        says_nothing = self.columns in (LogColumns(), LogColumns(unit="units"))
+        require(self.log or says_nothing, "columns needs log")
         require(not (self.log and self.floors), "a log has floors of its own: remove floors")
         return self
 
