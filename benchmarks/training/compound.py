@@ -2,8 +2,9 @@
 
     python -m benchmarks.training.compound --jobs 2 [--only truthful] [--seed 1]
 
-Simulated labellers answer during one training run. Revenue is judged against the best of three
-mechanisms that are told the rule: one of each family, and one made by hand.
+Simulated labellers answer during one training run. "In rounds", they answer a server's questions
+instead, and the truthful family is retrained on the stored labels after each 250. Revenue is judged
+against the best of three mechanisms that are told the rule: one of each family, and one by hand.
 """
 
 import tempfile
@@ -17,6 +18,7 @@ import numpy as np
 from benchmarks.training import runs
 from benchmarks.training.hand_made import hand_made_revenue
 from benchmarks.training.hidden_rules import COMPOUND_RULES, HELD_OUT_RULES
+from benchmarks.training.labelling import Case, learn_in_rounds
 from benchmarks.training.peers import both_families, measured
 
 SIZE = (3, 3)
@@ -48,6 +50,12 @@ def _learn(rule: str, family: str, seed: int) -> runs.Row:
     return {"revenue": revenue, "PCA": pca, "regret": regret, "failed gates": failures}
 
 
+def _in_rounds(rule: str) -> runs.Row:
+    _, *rounds = learn_in_rounds(Case(rule, SIZE))["rounds"]
+    revenue, pca = rounds[-1]
+    return {"revenue": revenue, "PCA": pca, "PCA by round": [each for _, each in rounds]}
+
+
 @click.command(help=__doc__)
 @runs.jobs_option
 @runs.only_option
@@ -59,6 +67,7 @@ def main(jobs: int, only: str, peers: bool, seed: int) -> None:
         for family in FAMILIES
         for rule in RULES
     }
+    cases |= {f"{rule}, in rounds": partial(_in_rounds, rule) for rule in COMPOUND_RULES}
     rows = runs.measure(f"compound-{seed}", cases, jobs, only)
     if peers:
         rules = {name.split(",")[0] for name in rows}

@@ -116,7 +116,7 @@ def _answer(client: Client, case: Case, slack: Slack, rng: np.random.Generator, 
         )
 
 
-def _learn(case: Case) -> runs.Row:
+def learn_in_rounds(case: Case) -> runs.Row:
     rng = np.random.default_rng(list(case.name.encode()))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -128,7 +128,7 @@ def _learn(case: Case) -> runs.Row:
                 for turn in range(number * LABELLERS, (number + 1) * LABELLERS):
                     _answer(client, case, slack, rng, turn)
                 try:
-                    bundle = runs.trainer(folder, "retrain", runs.NAME, "--promote")
+                    bundle = runs.retrain(folder)
                 except InvalidInputError as refusal:  # Too few labels so far, or all alike.
                     click.echo(f"{case.name}, round {number + 1}: {refusal}", err=True)
                 runs.wait_for(client, bundle)
@@ -165,7 +165,8 @@ def main(jobs: int, only: str, plot: Path | None) -> None:
     cases = [case for case in _cases() if only in case.name]
     peers = {case.setting: partial(both_families, case.spec, case.rule) for case in cases}
     known = runs.measure("labelling-known", peers, jobs, "")
-    results = runs.measure("labelling", {c.name: partial(_learn, c) for c in cases}, jobs, "")
+    learners = {case.name: partial(learn_in_rounds, case) for case in cases}
+    results = runs.measure("labelling", learners, jobs, "")
     rows = {}
     for case in cases:
         revenue, pca = results[case.name]["rounds"][-1]
