@@ -7,15 +7,19 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
-from itertools import cycle
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from itertools import cycle, repeat
 from pathlib import Path
 from typing import NamedTuple
 
 import grpc
 import numpy as np
 import psutil
+from grpc_health.v1 import health_pb2
 
 from benchmarks.serving.bench import SERVICE, report, serving
+from pn_core.bundles.bundle import Bundle
 from preferencenet.v1 import auction_pb2 as pb
 from preferencenet.v1 import labels_pb2
 from tests.server.calls import request
@@ -40,6 +44,8 @@ class Flood(NamedTuple):
     calls: int
     """How many are kept open."""
     connections: int = 1
+    repeats: int = 1
+    """How many times a stream sends its message."""
 
 
 def _labels(kind: type, count: int) -> object:
@@ -62,6 +68,17 @@ def _new_bidders(batch: int) -> pb.BatchRunAuctionsRequest:
         for candidate in auction.candidates:
             candidate.bidder_id += f"-{batch}-{number}"
     return pb.BatchRunAuctionsRequest(requests=auctions)
+
+
+def _old_versions() -> list[Bundle]:
+    """More of them than a worker keeps in memory."""
+    bundle = make_bundle(name="net", bidders=48, slots=tuple("abc"))
+    return [bundle.revised(created_at=datetime(2020, 1, day, tzinfo=UTC)) for day in range(1, 25)]
+
+
+def _pinning() -> list[pb.RunAuctionRequest]:
+    versions = [each.version for each in _old_versions()]
+    return [large.bids(2, "net", slots="abc", mechanism_version=each) for each in versions]
 
 
 FLOODS = {
@@ -99,7 +116,12 @@ FLOODS = {
     "batches of 1,200 by 100 candidates": Flood(
         _BATCH, lambda: large.batch_of(large.candidates(100, explain=True), 1200), 50
     ),
+    "batches for an unknown mechanism": Flood(
+        _BATCH, lambda: large.batch_of(request("feed" * 20), 4096), 50
+    ),
+    "pinned versions": Flood(_ONE, _pinning, 200),
     "streams of small": Flood(_STREAM, request, 100),
+    "long streams of 100 candidates": Flood(_STREAM, lambda: large.candidates(100), 50, 5, 500),
     "streams of 4,096 bids, 1 KB ids": Flood(
         _STREAM, lambda: large.unknown_slots(4096, 32, id_letter="😀"), 100
     ),
@@ -110,6 +132,11 @@ FLOODS = {
     "auctions that fill the ledger": Flood(_BATCH, lambda: [*map(_new_bidders, range(100))], 50),
     "standings of 10,000 bidders": Flood(
         SERVICE + "GetDelivery", lambda: pb.GetDeliveryRequest(mechanism="shown", limit=10_000), 50
+    ),
+    "lists of mechanisms": Flood(SERVICE + "ListMechanisms", pb.ListMechanismsRequest, 3000),
+    "health checks": Flood("/grpc.health.v1.Health/Check", health_pb2.HealthCheckRequest, 3000, 20),
+    "single labels": Flood(
+        _LABELS + "SubmitLabels", lambda: _labels(labels_pb2.SubmitLabelsRequest, 1), 3000
     ),
     "10,000 allocations to score": Flood(
         _LABELS + "ScoreAllocations", lambda: large.allocations(10_000), 50
@@ -131,13 +158,15 @@ def _flood(name: str, calls: int, address: str, started, stop, outcomes) -> None
         grpc.insecure_channel(address, options) for _ in range(FLOODS[name].connections)
     )
     codes: Counter[str] = Counter()
+    readers = ThreadPoolExecutor(calls)
 
     def send() -> grpc.Future:
         channel, body = next(channels), next(bodies)
         if path != _STREAM:
             return channel.unary_unary(path).future(body)
-        # On the wire, a stream of one answer is a unary call, and that needs no thread to read it.
-        return channel.stream_unary(path).future(iter([body]))
+        stream = channel.stream_stream(path)(repeat(body, FLOODS[name].repeats))
+        readers.submit(list, stream)
+        return stream
 
     started.set()
     pending = [send() for _ in range(calls)]
@@ -174,6 +203,7 @@ def _small_calls(server, seconds: float) -> tuple[np.ndarray, np.ndarray, Counte
 def measure(seconds: float, only: str) -> None:
     """A fresh server for each kind of request: first one such call at a time, then a flood."""
     bundles = [
+        *_old_versions(),
         make_bundle(family="truthful"),
         make_bundle(name="net", bidders=48, slots=tuple("abc")),
         make_ranked(),

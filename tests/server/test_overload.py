@@ -1,13 +1,18 @@
 """More calls than a worker can answer."""
 
+import asyncio
 import os
 from collections import Counter
 from types import SimpleNamespace
+from unittest.mock import AsyncMock, Mock
 
 import grpc
 import psutil
 import pytest
 
+from pn_server.api import rpc
+from pn_server.engine.memory import Memory
+from pn_server.engine.meter import Meter
 from pn_server.engine.queues import SLICE_US, Queues
 from pn_server.errors import OverloadedError
 from pn_server.turns import Turns
@@ -133,3 +138,34 @@ def test_connections_take_turns_and_each_keeps_its_own_order():
     for call in "a1", "a2", "a3", "b1", "b2", "c1":
         turns.add(call[0], call)
     assert [turns.take() for _ in range(turns.waiting)] == ["a1", "b1", "c1", "a2", "b2", "a3"]
+
+
+def test_calls_of_another_method_run_one_to_a_turn_of_the_loop_and_few_may_wait(monkeypatch):
+    monkeypatch.setattr(rpc, "_MOST_WAITING", 10)
+    turn, ran_in, tasks = 0, [], []
+
+    async def list_mechanisms(request, call):
+        ran_in.append(turn)
+        return pb.ListMechanismsResponse()
+
+    def send(router):
+        call = Mock(path=b"/preferencenet.v1.AuctionService/ListMechanisms", started_s=0)
+        call.has_ended, call.peer, call.read = False, "peer", AsyncMock(return_value=b"")
+        call.run = lambda work: tasks.append(asyncio.create_task(work))
+        router.accept(call)
+        return call
+
+    async def flood():
+        nonlocal turn
+        router = rpc.Router(None, Meter(), Memory())
+        service = pb.DESCRIPTOR.services_by_name["AuctionService"]
+        router.add(service, SimpleNamespace(ListMechanisms=list_mechanisms))
+        calls = [send(router) for _ in range(20)]
+        for turn in range(100):
+            await asyncio.sleep(0)
+            if turn == 5:
+                calls.append(send(router))
+        return [call.finish.call_args.args[0].name for call in calls]
+
+    assert asyncio.run(flood()) == ["OK"] * 20 + ["RESOURCE_EXHAUSTED"]
+    assert len(set(ran_in)) == 20

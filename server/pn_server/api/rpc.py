@@ -23,6 +23,7 @@ from pn_server.engine.meter import Meter
 from pn_server.errors import (
     ERROR_CODES,
     ForbiddenError,
+    OverloadedError,
     UnauthenticatedError,
     for_caller,
     status_of,
@@ -33,6 +34,8 @@ Check = Callable[[Call], None]
 _Behaviour = TypeVar("_Behaviour", bound=Callable[..., Any])
 _PARSED_SIZES = 3
 """About how many times its size a message takes up while it is parsed or passed on."""
+_MOST_WAITING = 1024
+"""Calls of one method that wait for a turn on the event loop. Auctions have their own queues."""
 
 
 def unparsed(behaviour: _Behaviour) -> _Behaviour:
@@ -127,6 +130,7 @@ class Method:
         self._behaviour = partial(behaviour, method=self) if self._is_unparsed else behaviour
         self._router, self._memory, self._meter = router, router.memory, meter
         self._arrivals = router.arrivals
+        self._turn, self._waiting = asyncio.Lock(), 0
 
     def accept(self, call: Call) -> None:
         try:
@@ -134,6 +138,8 @@ class Method:
                 self.authorize(call)
             if self.check:
                 self.check(call)
+            if self._waiting >= _MOST_WAITING:
+                raise OverloadedError(f"{self._waiting} {self.name} calls are waiting; retry later")
         except Exception as error:
             self.fail(call, error)
             return
@@ -186,11 +192,24 @@ class Method:
             else:
                 message = _present(await self._read(call))
                 with self._holding(message):
+                    await self._wait_for_turn()
                     await self._respond(await self._parse(message), call)
         except Exception as error:
             self.fail(call, error)
         finally:
             self.streams.discard(call)
+
+    async def _wait_for_turn(self) -> None:
+        """The event loop runs all tasks that are ready in a row, and auctions would wait for them.
+
+        So a method's calls go on one at a time, with a turn of the loop between any two.
+        """
+        self._waiting += 1
+        try:
+            async with self._turn:
+                await asyncio.sleep(0)
+        finally:
+            self._waiting -= 1
 
     async def _respond(self, request: Any, call: Call) -> None:
         if not self._yields:
