@@ -1,4 +1,4 @@
-"""Choosing a device. A stand-in for ONNX Runtime's CUDA provider fails as the real one does."""
+"""Choosing a device. For faults, a stand-in for ONNX Runtime's CUDA provider fails as it does."""
 
 import ctypes
 import logging
@@ -8,8 +8,14 @@ import onnx
 import pytest
 
 from pn_common.errors import InvalidInputError
-from pn_core.bundles import runtime
+from pn_core.bundles import rollout, runtime
+from pn_core.bundles.models import Models
+from tests.server.calls import batch, request
+from tests.support import job_board
 from tests.support.bundles import make_bundle
+from tests.support.ranked import make_ranked, messages
+from tests.support.server import running_server
+from tests.support.trainer import pn_trainer
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
@@ -51,6 +57,34 @@ def test_cuda_runs_or_fails_with_the_cause():
         pytest.skip("this machine has a GPU")
     with pytest.raises(InvalidInputError, match=r"--device cuda cannot be used: .*(driver|CUDA)"):
         runtime.use_device("cuda")
+
+
+@pytest.mark.parametrize("device", ["cuda", "auto"])
+def test_what_a_gpu_answered_replays_on_the_cpu(tmp_path, device):
+    if CUDA not in runtime.use_device("auto"):
+        pytest.skip("ONNX Runtime finds no GPU")
+    rng, market = np.random.default_rng(0), job_board.Market()
+    requests = list(messages(market, market.sample(500, rng)))
+    bundles = [make_ranked()]
+    for family in "truthful", "regretnet":
+        for demand in "additive", "unit":
+            name = f"{family}-{demand}"
+            bundles.append(make_bundle(name=name, family=family, demand=demand, crowds=True))
+            for count in [2] * 200 + [7] * 50:
+                prices = rng.integers(10**6, size=(count, 2)).tolist()
+                bids = {f"b{n}": {"women": one, "men": two} for n, (one, two) in enumerate(prices)}
+                requests.append(request(name, bids))
+    models = Models(tmp_path / "models")
+    for bundle in bundles:
+        models.publish(bundle)
+        rollout.promote(models, bundle.name, bundle.version, force=True)
+    options = "--device", device, "--auction-log", tmp_path / "auctions"
+    with running_server(tmp_path / "models", f"sqlite:///{tmp_path}/labels.db", *options) as server:
+        assert CUDA in server.events("starting")[0]["providers"]
+        for start in range(0, len(requests), 250):
+            assert all(each.auction_id for each in batch(server, requests[start : start + 250]))
+        assert not server.events("a graph failed on the GPU, and now runs on the CPU")
+    assert f"{len(requests):,}" in pn_trainer(tmp_path, "replay", "auctions")
 
 
 def test_without_cudnn_auto_uses_the_cpu_and_says_why(missing, caplog):

@@ -1,18 +1,22 @@
 import json
 import os
 
+import numpy as np
 import pytest
 import torch
 
 from pn_common.errors import InvalidInputError
 from pn_trainer.pipeline.devices import choose_device
 from pn_trainer.steps import run_steps
+from tests.support import job_board
+from tests.support.ranked import spec_text
 from tests.support.trainer import SPEC, pn_trainer
 
 HAS_GPU = torch.cuda.is_available()
+needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="torch finds no GPU")
 
 
-@pytest.mark.skipif(not HAS_GPU, reason="torch finds no GPU")
+@needs_gpu
 @pytest.mark.parametrize("family", ["truthful", "regretnet"])
 def test_a_bundle_trained_on_a_gpu_passes_its_gates(tmp_path, family):
     spec = f'family = "{family}"' + SPEC.replace("effort = 0.2", '[preference]\nrule = "tvf"')
@@ -24,7 +28,54 @@ def test_a_bundle_trained_on_a_gpu_passes_its_gates(tmp_path, family):
     assert audit["regret"]["mean"]["value"] < 0.0035
 
 
-@pytest.mark.skipif(not HAS_GPU, reason="torch finds no GPU")
+def slots_spec(family, auction="bidders = 3", values="uniform = [0, 1]", rule=""):
+    preference = f'[preference]\nrule = "{rule}"' if rule else ""
+    return f"""
+name = "feed"
+family = "{family}"
+[auction]
+slots = ["women", "men"]
+{auction}
+[values]
+{values}
+[training]
+effort = 0.5
+{preference}
+"""
+
+
+UNIT = 'bidders = 3\ndemand = "unit"'
+SPARSE = "uniform = [0, 1]\nbid_rate = 0.8\nfloors = [0, 0.3]"
+SPECS = {
+    "ranked": spec_text("feed"),
+    "truthful, unit demand and a quota": slots_spec("truthful", UNIT, rule="quota"),
+    "truthful, named bidders": slots_spec("truthful", 'bidders = ["acme", "zenith"]', SPARSE),
+    "truthful, from a log": slots_spec("truthful", values='log = "slots.csv"', rule="entropy"),
+    "regretnet, unit demand and floors": slots_spec("regretnet", UNIT, SPARSE, "tvf"),
+    "regretnet, from a log": slots_spec("regretnet", values='log = "slots.csv"'),
+}
+
+
+@needs_gpu
+@pytest.mark.parametrize("kind", SPECS)
+def test_a_gpu_earns_what_the_cpu_does(tmp_path, kind):
+    rng, market = np.random.default_rng(0), job_board.Market()
+    market.write(market.sample(3000, rng), tmp_path / "bids.csv")
+    bids = np.ndenumerate(rng.lognormal(0, 0.4, (5000, 3, 2)))
+    rows = [
+        f"{key},{bidder},{('women', 'men')[slot]},{bid:.2f}" for (key, bidder, slot), bid in bids
+    ]
+    (tmp_path / "slots.csv").write_text("\n".join(["auction,bidder,slot,bid", *rows]))
+    (tmp_path / "spec.toml").write_text(SPECS[kind])
+    revenue = {}
+    for device in "cuda", "cpu":
+        pn_trainer(tmp_path, "train", "spec.toml", "--device", device, "--models", device)
+        audit = json.loads(pn_trainer(tmp_path, "evaluate", "feed", "--json", "--models", device))
+        revenue[device] = audit["revenue"]["value"]
+    assert revenue["cuda"] == pytest.approx(revenue["cpu"], rel=0.02)
+
+
+@needs_gpu
 def test_replays_read_each_row_and_draw_new_numbers():
     schedule = torch.arange(10, device="cuda").unsqueeze(1)
     drawn = torch.zeros(10, device="cuda")
