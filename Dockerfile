@@ -1,6 +1,6 @@
 # docker build --target server  -t preferencenet-server .    small, CPU only, no torch
 # docker build --target trainer -t preferencenet-trainer .   PyTorch with CUDA; run with --gpus all
-ARG BASE=docker.io/library/python:3.11-slim-bookworm
+ARG BASE=docker.io/library/python:3.14-slim-trixie
 
 FROM ${BASE} AS builder
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
@@ -14,7 +14,7 @@ FROM builder AS server-builder
 RUN pip install -c constraints.txt ".[server,postgres]" \
  && pip uninstall -y onnxruntime-gpu \
  && pip install --no-deps "$(sed -n 's/^onnxruntime\(-gpu\)\?==/onnxruntime==/p' constraints.txt)" \
- && pip uninstall -y pip setuptools
+ && pip uninstall -y pip
 
 FROM builder AS trainer-builder
 # PyPI's PyTorch for Linux brings its CUDA libraries; the host supplies only the driver.

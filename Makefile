@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
@@ -13,9 +13,10 @@ help: ## List the targets
 setup: $(INSTALLED) ## Create .venv from the pinned versions
 
 $(INSTALLED): pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15) and "PreferenceNet needs Python 3.11 to 3.14: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info[:2] != (3, 14))' || \
+	  { echo "Install Python 3.14, or name it: make PYTHON=PATH. ONNX Runtime has no build for 3.15."; exit 1; }
 	@echo "Setting up $(VENV). On Linux this downloads about 3 GB, most of it for torch."
-	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(PYTHON) -m venv --clear $(VENV)
 	$(BIN)/pip install --disable-pip-version-check -c constraints.txt -e ".[dev]"
 	touch $@
 

@@ -3,7 +3,7 @@
 #
 #   deploy/check-image.sh MODELS_DIR [BASE_IMAGE]
 #
-# MODELS_DIR must hold a trained examples/feed.toml. BASE_IMAGE needs Python 3.11+ with venv.
+# MODELS_DIR must hold a trained examples/feed.toml. BASE_IMAGE needs Python 3.14 with venv.
 set -euo pipefail
 models=$(realpath "${1:?usage: deploy/check-image.sh MODELS_DIR [BASE_IMAGE]}")
 cd "$(dirname "$0")/.."

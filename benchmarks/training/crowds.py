@@ -8,13 +8,13 @@ for that very number of bidders.
 """
 
 import tempfile
+from compression import zstd
 from functools import partial
 from pathlib import Path
 
 import click
 import msgspec
 import torch
-import zstandard
 
 from benchmarks.training import runs
 from pn_core.formats.slots.bundle import SlotsBundle
@@ -32,7 +32,7 @@ def _in_crowds(bundle: SlotsBundle, bidders: int) -> runs.Row:
     spec = SlotsSpec.model_validate(bundle.manifest.spec)
     market = SimulatedMarket(spec, torch.device("cpu"), (bidders, bidders))
     audit = audit_traffic(bundle, market, _PLAN, lambda part: None).audit
-    requests = msgspec.json.Decoder(Request).decode_lines(zstandard.decompress(sample_file(market)))
+    requests = msgspec.json.Decoder(Request).decode_lines(zstd.decompress(sample_file(market)))
     dropped = sum(len(bundle.run_one(request).rejected_bids) for request in requests[:100])
     of_simple = audit.revenue.value / max(each.value for each in audit.baselines.values())
     row = {"dropped": dropped, "worst regret": audit.regret.worst, "% of simple": 100 * of_simple}

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import click
 
@@ -10,10 +10,9 @@ from pn_common.errors import PreferenceNetError
 
 HELP = {"help_option_names": ["-h", "--help"]}
 """The context settings of each program."""
-_Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
-def option(flag: str, *names: str, **settings: Any) -> Callable[[_Command], _Command]:
+def option[F: Callable[..., Any]](flag: str, *names: str, **settings: Any) -> Callable[[F], F]:
     """A click option that also reads `PN_<OPTION>`."""
     envvar = "PN_" + flag.lstrip("-").replace("-", "_").upper()
     return click.option(
@@ -21,10 +20,10 @@ def option(flag: str, *names: str, **settings: Any) -> Callable[[_Command], _Com
     )
 
 
-def column_options(example: str, *, money: bool = False) -> Callable[[_Command], _Command]:
+def column_options[F: Callable[..., Any]](example: str, *, money: bool = False) -> Callable[[F], F]:
     """The options of every command that reads a table. They arrive as one `choices`."""
 
-    def add(command: _Command) -> _Command:
+    def add(command: F) -> F:
         @functools.wraps(command)
         def chosen(*given: Any, column: Any, ignore: Any, unit: Any = None, **rest: Any) -> Any:
             from pn_common.columns import Choices
@@ -39,7 +38,7 @@ def column_options(example: str, *, money: bool = False) -> Callable[[_Command],
         option("--ignore", multiple=True, metavar="COLUMN", help=hint)(chosen)
         hint = f"The header, or position from 1, of a column, as in {example}. May be repeated."
         option("--column", multiple=True, metavar="ROLE=COLUMN", help=hint)(chosen)
-        return cast(_Command, chosen)
+        return cast(F, chosen)
 
     return add
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from pn_common.columns import Columns, MissingColumnError, no_header
 from pn_common.errors import InvalidInputError
@@ -24,8 +24,6 @@ _ROWS_ABOVE_HEADER = 50
 _MAX_COLUMNS = 16_384
 _NUMBER = re.compile(r"\W?[0-9][0-9.,]*")
 _REMARK = re.compile(r"[#©]|```|\([0-9]+ rows?\b")
-_Columns = TypeVar("_Columns", bound=Columns)
-_Value = TypeVar("_Value")
 
 
 @dataclass(slots=True)
@@ -41,7 +39,7 @@ class Row:
             return self.cells[column]
         return self.cells[at[0]] if (at := self.table.columns.places.get(column)) else ""
 
-    def read(self, column: int | str, parse: Callable[[str], _Value]) -> _Value | None:
+    def read[Value](self, column: int | str, parse: Callable[[str], Value]) -> Value | None:
         """None without such a column. If `parse` refuses the cell, the message gains its place."""
         if isinstance(column, str) and column not in self.table.columns.places:
             return None
@@ -63,7 +61,7 @@ class Row:
             raise self.error("the last row looks like a row of totals; remove it")
 
 
-class Table(Generic[_Columns]):
+class Table[C: Columns]:
     """A table that starts at the first row which `understand` takes for its header.
 
     That function gives the table's `columns`, or raises MissingColumnError. If they all go
@@ -72,7 +70,7 @@ class Table(Generic[_Columns]):
     """
 
     def __init__(
-        self, path: Path, text: str, understand: Callable[[list[str]], _Columns], by_position: bool
+        self, path: Path, text: str, understand: Callable[[list[str]], C], by_position: bool
     ) -> None:
         self.path = path
         self.extra_header_rows = 0

@@ -9,6 +9,7 @@ import re
 import unicodedata
 import zlib
 from collections.abc import Callable, Iterator, Mapping
+from compression import zstd
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -20,8 +21,10 @@ from pn_common.errors import InvalidInputError
 
 MAX_FILE_BYTES = 2**30
 ZIP, OLD_WORKBOOK, PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"
+ZSTANDARD = b"\x28\xb5\x2f\xfd"
 """The first bytes of each kind of file."""
-ARCHIVE_ERRORS = BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError, ValueError
+_CODEC_ERRORS = BadZipFile, zlib.error, lzma.LZMAError, zstd.ZstdError
+ARCHIVE_ERRORS = *_CODEC_ERRORS, EOFError, OSError, RuntimeError, ValueError
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _LEFTOVERS = re.compile(r"\x00|\x1b\[[0-9;]{0,20}m")
 """The padding of fixed-width exports, and the colours of text copied from a terminal."""
@@ -45,15 +48,16 @@ UNPACKERS: Mapping[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
+    ZSTANDARD: zstd.open,
 }
 
 
-def unpacked(file: IO[bytes], unpackers: Mapping[bytes, Callable[..., Any]] = UNPACKERS) -> Any:
+def unpacked(file: IO[bytes]) -> Any:
     """The first bytes tell whether a file is compressed, since exports are often misnamed."""
     start = file.read(8)
     file.seek(0)
     return next(
-        (unpack(file) for kind, unpack in unpackers.items() if start.startswith(kind)), file
+        (unpack(file) for kind, unpack in UNPACKERS.items() if start.startswith(kind)), file
     )
 
 

@@ -2,12 +2,12 @@
 //
 //   npm ci --prefix examples/node
 //   node examples/node/auction.js [HOST:PORT]
-const path = require("node:path");
-const grpc = require("@grpc/grpc-js");
-const loader = require("@grpc/proto-loader");
+import path from "node:path";
+import grpc from "@grpc/grpc-js";
+import loader from "@grpc/proto-loader";
 
 const definition = loader.loadSync("preferencenet/v1/auction.proto", {
-  includeDirs: [path.join(__dirname, "../../proto")],
+  includeDirs: [path.join(import.meta.dirname, "../../proto")],
   longs: String, // Seeds and micros are 64-bit, which a JavaScript number cannot hold.
   enums: String,
   arrays: true,

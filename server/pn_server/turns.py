@@ -2,26 +2,23 @@
 
 from collections import OrderedDict, deque
 from collections.abc import Hashable, Sequence
-from typing import Generic, TypeVar
-
-_Call = TypeVar("_Call")
 
 
-class Turns(Generic[_Call]):
+class Turns[Call]:
     """A line of calls for each sender, which is usually a connection."""
 
     def __init__(self) -> None:
         self.waiting = 0
-        self.lines: OrderedDict[Hashable, deque[_Call]] = OrderedDict()
+        self.lines: OrderedDict[Hashable, deque[Call]] = OrderedDict()
 
-    def add(self, sender: Hashable, call: _Call) -> None:
+    def add(self, sender: Hashable, call: Call) -> None:
         self.waiting += 1
         if line := self.lines.get(sender):
             line.append(call)
         else:
             self.lines[sender] = deque([call])
 
-    def take(self, *, newest_sender: bool = False) -> _Call:
+    def take(self, *, newest_sender: bool = False) -> Call:
         """The oldest call of the sender whose turn it is, which then goes behind the others.
 
         A sender that joins gets its first turn last, or with `newest_sender` at once.
@@ -34,7 +31,7 @@ class Turns(Generic[_Call]):
             self.lines.move_to_end(sender, last=not newest_sender)
         return call
 
-    def take_all(self, sender: Hashable) -> Sequence[_Call]:
+    def take_all(self, sender: Hashable) -> Sequence[Call]:
         line = self.lines.pop(sender, ())
         self.waiting -= len(line)
         return line

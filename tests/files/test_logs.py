@@ -4,11 +4,11 @@ import json
 import lzma
 import shutil
 import zipfile
+from compression import zstd
 
 import numpy as np
 import polars as pl
 import pytest
-import zstandard
 
 from pn_common.errors import InvalidInputError, NotFoundError
 from pn_common.text import OLD_WORKBOOK
@@ -130,7 +130,7 @@ def test_the_notes_count_skipped_rows_and_name_the_columns():
         "sep=;\n" + EUROPEAN.replace("1250,5", "1.250,5 $"),
         EUROPEAN.replace("1250,5", "1\u00a0250,5"),
         *(pack(LOG.encode()) for pack in (gzip.compress, bz2.compress, lzma.compress)),
-        zstandard.compress(LOG.encode("cp1252")),
+        zstd.compress(LOG.encode("cp1252")),
     ],
     ids=lambda content: str(len(content)),
 )
@@ -139,7 +139,7 @@ def test_a_log_reads_the_same_however_it_was_saved(saved, content):
     assert (bids_of(log), log.floors_micros.tolist()) == (BIDS, FLOORS)
 
 
-@pytest.mark.parametrize("compress", [gzip.compress, zstandard.compress])
+@pytest.mark.parametrize("compress", [gzip.compress, zstd.compress])
 def test_a_compressed_log_in_several_parts_is_read_whole_or_refused(saved, compress):
     first, rest = LOG.encode().split(b"\n8,", 1)
     parts = compress(first + b"\n") + compress(b"8," + rest)

@@ -1,12 +1,12 @@
 """A whole run on a log with crowded auctions and a wild bid."""
 
 import shutil
+from compression import zstd
 
 import msgspec
 import numpy as np
 import pytest
 import torch
-import zstandard
 from rich.progress import Progress
 
 from pn_core.bundles.bundle import SAMPLE
@@ -80,7 +80,7 @@ def test_nothing_is_decided_once_the_audits_auctions_have_been_read(run):
 
 
 def test_the_sample_holds_the_audits_auctions_as_dry_runs_without_ids(run):
-    lines = zstandard.decompress(run[0].files[SAMPLE])
+    lines = zstd.decompress(run[0].files[SAMPLE])
     requests = msgspec.json.Decoder(Request).decode_lines(lines)
     assert b"advertiser" not in lines
     assert all(request.dry_run for request in requests)

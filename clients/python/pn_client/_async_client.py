@@ -2,25 +2,23 @@
 
 import functools
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable
-from typing import Any, Concatenate, ParamSpec, Self
+from typing import Any, Concatenate, Self
 
 import grpc
 
 from pn_client import _calls
-from pn_client._calls import PreparedCall, Value
+from pn_client._calls import PreparedCall
 from pn_client._connection import Connection
 from pn_client._streams import AuctionStream
 from preferencenet.v1.auction_pb2 import RunAuctionRequest, RunAuctionResponse
 from preferencenet.v1.labels_pb2 import Label
 
-_P = ParamSpec("_P")
 
-
-def _coroutine(
-    prepare: Callable[Concatenate[Connection, _P], PreparedCall[Value]],
-) -> Callable[Concatenate[Connection, _P], Coroutine[Any, Any, Value]]:
+def _coroutine[**P, Value](
+    prepare: Callable[Concatenate[Connection, P], PreparedCall[Value]],
+) -> Callable[Concatenate[Connection, P], Coroutine[Any, Any, Value]]:
     @functools.wraps(prepare, assigned=("__name__", "__doc__"))
-    async def method(client: Connection, /, *args: _P.args, **kwargs: _P.kwargs) -> Value:
+    async def method(client: Connection, /, *args: P.args, **kwargs: P.kwargs) -> Value:
         call = prepare(client, *args, **kwargs)
         with call.guard, client._calling(call.timeout_s) as options:
             return call.read(await call.rpc(call.request, **options))

@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar, Unpack
+from typing import Any, Unpack
 
 from pn_client import _requests, _streams
 from pn_client._connection import Connection
@@ -17,11 +17,9 @@ from preferencenet.v1 import auction_pb2, labels_pb2
 from preferencenet.v1.auction_pb2 import RunAuctionRequest, RunAuctionResponse
 from preferencenet.v1.labels_pb2 import Allocation, Label, Question
 
-Value = TypeVar("Value")
-
 
 @dataclass(slots=True)
-class PreparedCall(Generic[Value]):
+class PreparedCall[Value]:
     """A call with one reply, ready to be made."""
 
     rpc: Callable[..., Any]

@@ -2,7 +2,7 @@
 
 import reprlib
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
@@ -10,7 +10,6 @@ from google.protobuf.message_factory import GetMessageClass
 
 from pn_common.errors import InvalidInputError, nearest
 
-_Message = TypeVar("_Message", bound=Message)
 _REFUSALS = (AttributeError, TypeError, ValueError, OverflowError)
 _EXPECTED = {
     FieldDescriptor.TYPE_STRING: "text",
@@ -22,7 +21,7 @@ _EXPECTED = {
 }
 
 
-def build(kind: type[_Message], **fields: Any) -> _Message:
+def build[M: Message](kind: type[M], **fields: Any) -> M:
     """Protobuf converts all of the values in one call, which is fast, but names no field."""
     try:
         return kind(**fields)

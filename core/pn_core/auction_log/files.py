@@ -7,15 +7,16 @@ format 2 file is a series of Zstandard frames, each of whole lines, so `zstdcat`
 import io
 from array import array
 from collections.abc import Iterator, Sequence
+from compression import zstd
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from pathlib import Path
 
 import msgspec
-import zstandard
 
 from pn_common.errors import InvalidInputError, NotFoundError
+from pn_common.text import ZSTANDARD
 from pn_core.records import Request, Result
 
 FORMAT_VERSION = 2
@@ -44,10 +45,13 @@ class Packer:
 
     def __init__(self) -> None:
         self._encode = msgspec.json.Encoder(enc_hook=array.tolist).encode_lines
-        self._compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
+        parameter = zstd.CompressionParameter
+        self._compress = zstd.ZstdCompressor(
+            options={parameter.compression_level: 1, parameter.checksum_flag: 1}
+        ).compress
 
     def pack(self, entries: Sequence[Entry]) -> bytes:
-        return self._compress(self._encode(entries))
+        return self._compress(self._encode(entries), zstd.ZstdCompressor.FLUSH_FRAME)
 
 
 def log_files(folder: Path) -> list[Path]:
@@ -61,7 +65,7 @@ def is_auction_log(path: Path) -> bool:
         return bool(log_files(path))
     if not path.is_file():
         return False
-    with suppress(zstandard.ZstdError), path.open("rb") as file:
+    with suppress(zstd.ZstdError, EOFError), path.open("rb") as file:
         return _unpacked(file).read(len(_FIRST_KEY)) == _FIRST_KEY
     return False
 
@@ -76,13 +80,11 @@ def read_entries(path: Path) -> Iterator[Entry]:
             yield from _entries(_unpacked(file), file_path)
 
 
-def _unpacked(file: io.BufferedReader) -> io.BufferedReader:
-    if not file.peek(4).startswith(zstandard.FRAME_HEADER):
-        return file
-    return io.BufferedReader(zstandard.open(file), 2**16)
+def _unpacked(file: io.BufferedReader) -> io.BufferedIOBase:
+    return zstd.ZstdFile(file) if file.peek(4).startswith(ZSTANDARD) else file
 
 
-def _entries(file: io.BufferedReader, path: Path) -> Iterator[Entry]:
+def _entries(file: io.BufferedIOBase, path: Path) -> Iterator[Entry]:
     number = 0
     try:
         for number, line in enumerate(iter(partial(file.readline, _LONGEST_LINE), b""), start=1):
@@ -94,7 +96,9 @@ def _entries(file: io.BufferedReader, path: Path) -> Iterator[Entry]:
                 # Its auction was not answered.
                 if line.endswith(b"\n") or len(line) == _LONGEST_LINE:
                     raise InvalidInputError(f"{path}, line {number}: {error}") from None
-    except zstandard.ZstdError as error:
+    except EOFError:
+        return  # The same holds for a last frame without its end.
+    except zstd.ZstdError as error:
         raise InvalidInputError(f"{path} is damaged after line {number}: {error}") from None
 
 

@@ -1,10 +1,10 @@
 """Whether a version may take traffic. It is compared with whichever version is current now."""
 
 from collections.abc import Sequence
+from compression import zstd
 from typing import NamedTuple
 
 import msgspec
-import zstandard
 
 from pn_common.errors import BrokenBundleError, NotFoundError
 from pn_common.money import MICROS_PER_UNIT
@@ -28,14 +28,14 @@ class RevenueComparison(NamedTuple):
 
 def pack_sample(requests: Sequence[Request]) -> bytes:
     """The content of a bundle's sample file."""
-    return zstandard.compress(msgspec.json.Encoder().encode_lines(requests))
+    return zstd.compress(msgspec.json.Encoder().encode_lines(requests))
 
 
 def sample_of(bundle: Bundle) -> list[Request]:
     """Empty for a bundle of format 1."""
     if SAMPLE not in bundle.files:
         return []
-    return msgspec.json.Decoder(Request).decode_lines(zstandard.decompress(bundle.files[SAMPLE]))
+    return msgspec.json.Decoder(Request).decode_lines(zstd.decompress(bundle.files[SAMPLE]))
 
 
 def compare_revenue(new: Bundle, current: Bundle) -> RevenueComparison | None:

@@ -51,7 +51,7 @@ class Account:
         """Enters the tally in the ledger, a page at each step, and gives it for other workers."""
         pages = self.tally.drain(self.layout.period_at(now))
         self.note_update(pages)
-        part = self.ledger.requests.sum() / _FOLDS_A_WINDOW
+        part = float(self.ledger.requests.sum()) / _FOLDS_A_WINDOW
         self._fold_auctions = min(max(part, FOLD_AUCTIONS), _MOST_FOLD_AUCTIONS)
         for page in pages:
             for steerer in served_by.of_scope(page.scope):

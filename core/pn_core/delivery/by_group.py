@@ -32,7 +32,10 @@ class GroupShare(Steerer):
         # A ceiling on one side is a floor under the other.
         floors = np.array([low, 1 - high])
         strengths = self._controller().strength(
-            floors - shares(exposure), exposure.sum(), usual_strength(counts.T), (high - low) / 2
+            floors - shares(exposure),
+            float(exposure.sum()),
+            usual_strength(counts.T),
+            (high - low) / 2,
         )
         strength, direction = blend(strengths * (floors > 0), np.eye(2) - floors[:, None])
         if self._out_of_reach(counts):
@@ -103,7 +106,9 @@ class LearnedByGroup(Steerer):
         by_segment = exposure.sum(0)[: table.shape[1]]
         heights = (self._normals * table).sum(1, keepdims=True)
         distances = heights.sum((1, 2)) - self._limits
-        strengths = self._controller().strength(distances, by_segment.sum(), usual, self._room)
+        strengths = self._controller().strength(
+            distances, float(by_segment.sum()), usual, self._room
+        )
         # An impression for one value lowers all the others' shares of that segment.
         directions = (heights - self._normals) / np.maximum(shares(by_segment), 1e-3)
         strength, direction = blend(strengths, directions.reshape(len(distances), -1))

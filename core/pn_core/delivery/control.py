@@ -31,7 +31,7 @@ class Controller:
     staleness: float
     """The share of the window's exposure that is delivered between two updates of the counts."""
 
-    def zone(self, exposure: Floats) -> Floats:
+    def zone(self, exposure: Floats | float) -> Floats:
         """The distance, as a share, before a limit in which steering acts.
 
         Chance moves a share by one over the root of its exposure, so the zone narrows at that rate,
@@ -42,7 +42,9 @@ class Controller:
         zone: Floats = np.hypot(chance, self.staleness)
         return zone
 
-    def strength(self, distance: Floats, exposure: Floats, usual: Floats, room: float) -> Floats:
+    def strength(
+        self, distance: Floats, exposure: Floats | float, usual: Floats, room: float
+    ) -> Floats:
         """The multiplier, from 0 to CAP, at a distance past a limit (below 0 is inside it).
 
         `usual` is its mean over the window so far, and `room` is how far the limit is from the

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
@@ -16,7 +16,6 @@ MAX_GOALS = 16
 _MAX_REMEMBERED = 10_000
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _LONGEST_WINDOW_S = 366 * 86_400
-_Answer = TypeVar("_Answer")
 
 
 class DeliverySettings(Section):
@@ -43,13 +42,13 @@ def _seconds(duration: str) -> int:
     return int(found[1]) * _SECONDS[found[2]]
 
 
-class _Memo(dict[str, _Answer]):
+class _Memo[Answer](dict[str, Answer]):
     """A function's answers. Mapping `__getitem__` over a column runs no Python once they are in."""
 
-    def __init__(self, function: Callable[[str], _Answer]) -> None:
+    def __init__(self, function: Callable[[str], Answer]) -> None:
         self._function = function
 
-    def __missing__(self, value: str) -> _Answer:
+    def __missing__(self, value: str) -> Answer:
         answer = self._function(value)
         if len(self) < _MAX_REMEMBERED and len(value) <= MAX_ID_LENGTH:
             self[value] = answer

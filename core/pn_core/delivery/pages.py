@@ -3,12 +3,12 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from compression import zstd
 from itertools import count
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
-import zstandard
 
 from pn_core.arrays import Floats, Ints
 from pn_core.delivery.room import grown
@@ -80,7 +80,7 @@ _LIST = b"\xdd"
 
 def packed(pages: Sequence[Page]) -> bytes:
     """Zstandard of a MessagePack list of pages, each packed by itself, with float64 counts."""
-    encode, compressor = msgspec.msgpack.encode, zstandard.ZstdCompressor(1).compressobj()
+    encode, compressor = msgspec.msgpack.encode, zstd.ZstdCompressor(level=1)
     parts = [compressor.compress(_LIST + len(pages).to_bytes(4))]
     for page in pages:
         part = encode([*page[:-1], page.counts.astype("<f8").tobytes()])
@@ -90,8 +90,7 @@ def packed(pages: Sequence[Page]) -> bytes:
 
 
 def unpacked(content: bytes) -> Iterator[Page]:
-    whole = zstandard.ZstdDecompressor().decompressobj().decompress(content)
-    for part in msgspec.msgpack.decode(whole, type=list[memoryview]):
+    for part in msgspec.msgpack.decode(zstd.decompress(content), type=list[memoryview]):
         period, scope, segments, members, counts = msgspec.msgpack.decode(part, type=_Stored)
         shape = (len(members), len(KINDS), len(segments) + 1)
         page = Page(period, scope, segments, members, np.frombuffer(counts, "<f8").reshape(shape))

@@ -3,7 +3,7 @@
 Parsing the largest legal message takes a tenth of a second, and cannot be interrupted.
 """
 
-from typing import Any, TypeVar
+from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError, Message
@@ -12,7 +12,6 @@ from pn_common.errors import InvalidInputError
 from pn_server.settings import MAX_BATCH
 from preferencenet.v1 import auction_pb2 as pb
 
-_Message = TypeVar("_Message", bound=Message)
 _Field = descriptor_pb2.FieldDescriptorProto
 
 
@@ -46,7 +45,7 @@ _Outline = message_type(
 _Report = message_type("Report", [_field("mechanism", _Field.TYPE_BYTES, pb.ReportDeliveryRequest)])
 
 
-def parse(kind: type[_Message], message: bytes) -> _Message:
+def parse[M: Message](kind: type[M], message: bytes) -> M:
     try:
         return kind.FromString(message)
     except DecodeError:
@@ -78,7 +77,7 @@ def reported_mechanism(message: bytes) -> str:
     return _parse_only(_Report, pb.ReportDeliveryRequest, message).mechanism
 
 
-def _parse_only(fields: Any, kind: type[_Message], message: bytes) -> _Message:
+def _parse_only[M: Message](fields: Any, kind: type[M], message: bytes) -> M:
     try:
         kept = fields.FromString(message)
     except DecodeError:

@@ -40,9 +40,12 @@ class LabelService:
         self._imports_begun = number = self._imports_begun + 1
         self._open_imports.add(number)
         try:
+            # Large calls start at a pace. If they read only after a wait, they would read together.
+            message = await anext(messages, None)
             await self._stores.run(LABEL_READS, "begin_import", number, self._registry.changes)
-            async for message in messages:
+            while message is not None:
                 await self._stores.run(LABEL_READS, "add_to_import", number, message)
+                message = await anext(messages, None)
             # gRPC ends a cancelled stream as it does a finished one, but then sending fails.
             await call.send_initial_metadata()
             return await self._write("store_import", number)

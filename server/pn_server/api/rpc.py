@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import aclosing, contextmanager
 from functools import partial
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message import Message
@@ -31,14 +31,13 @@ from pn_server.errors import (
 
 Check = Callable[[Call], None]
 """Raises to refuse a call, before its request is read."""
-_Behaviour = TypeVar("_Behaviour", bound=Callable[..., Any])
 _PARSED_SIZES = 3
 """About how many times its size a message takes up while it is parsed or passed on."""
 _MOST_WAITING = 1024
 """Calls of one method that wait for a turn on the event loop. Auctions have their own queues."""
 
 
-def unparsed(behaviour: _Behaviour) -> _Behaviour:
+def unparsed[F: Callable[..., Any]](behaviour: F) -> F:
     """Mark a servicer's method as taking and giving bytes. It also gets its `Method`.
 
     If it is a plain function, it must see to it that `succeed` or `fail` is called. That saves the

@@ -3,14 +3,10 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import ParamSpec, TypeVar
 
 from pn_server.errors import OverloadedError
 
 _MAX_WAITING_CALLS = 256
-
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
 
 
 class Threads:
@@ -21,12 +17,12 @@ class Threads:
         self._pool = ThreadPoolExecutor(threads, purpose)
         self._waiting = 0
 
-    async def run(
+    async def run[**P, R](
         self,
-        work: Callable[_Arguments, _Result],
-        *args: _Arguments.args,
-        **kwargs: _Arguments.kwargs,
-    ) -> _Result:
+        work: Callable[P, R],
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> R:
         if self._waiting >= _MAX_WAITING_CALLS:
             raise OverloadedError(
                 f"too many calls are waiting to {self._purpose}; try again shortly"

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from pn_core.formats.slots.design import ServedDesign
 from pn_trainer.traffic.market import Auctions, Market
 
 _THREADS = min(8, os.cpu_count() or 1)
-_Job = TypeVar("_Job")
 
 Figures = dict[str, Floats]
 """Measurements by name, each [auctions]."""
@@ -58,7 +57,7 @@ def batches(
                 yield Batch(design, bids[part], floors[part], rows)
 
 
-def measured(measure: Callable[[_Job], Figures], jobs: Iterator[_Job]) -> Iterator[Figures]:
+def measured[Job](measure: Callable[[Job], Figures], jobs: Iterator[Job]) -> Iterator[Figures]:
     """On several cores, as ONNX Runtime releases the GIL, with few jobs in memory at once."""
     with ThreadPoolExecutor(_THREADS) as threads:
         while some := list(islice(jobs, 16 * _THREADS)):

@@ -55,7 +55,7 @@ class SortedByBid:
         won = places < traffic.positions[auctions]
         rows, auctions, places = rows[won], auctions[won], places[won]
         least = np.maximum(traffic.floors[rows], reserves[auctions])
-        holding = np.maximum(scores[auctions, 1:] / self._factors[rows, None], least[:, None])
+        holding = (scores[auctions, 1:] / self._factors[rows, None]).clip(min=least[:, None])
         if next_price:
             attention = self._weights * (steps == places[:, None])
         else:

@@ -228,7 +228,7 @@ def _attentiveness(labels: LabelSet, held_out: Floats) -> Floats:
     # How often a labeller may side with the others, and the odds of that against a random one.
     rates, odds = np.array([[usual, 5], [(usual + 0.5) / 2, 0.3], [0.3, 0.05], [0.1, 0.05]]).T
     evidence = agreed * np.log(2 * rates) + differed * np.log(2 * (1 - rates)) + np.log(odds)
-    chances = (1 + np.tanh(np.logaddexp.reduce(evidence, 1) / 2)) / 2
+    chances: Floats = (1 + np.tanh(np.logaddexp.reduce(evidence, 1) / 2)) / 2
     return np.where(named, chances[labels.labeller], 1.0)
 
 

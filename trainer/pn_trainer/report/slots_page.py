@@ -89,13 +89,14 @@ def _heat_maps(bundle: SlotsBundle) -> list[HeatMap]:
     )
     shares = outcome.allocation[:, 0].T.reshape(-1, _GRID, _GRID)
     paid = outcome.payments[:, 0].reshape(_GRID, _GRID) / MICROS_PER_UNIT
-    payment = f"Its payment, from 0 to {amount(paid.max())} {auction.currency}"
+    most = float(paid.max())
+    payment = f"Its payment, from 0 to {amount(most)} {auction.currency}"
     return [
         *(
             heat_map(f"Its share of {name}, from 0 to 100%", x, y, own, 1)
             for name, own in zip(slots[:2], shares, strict=False)
         ),
-        heat_map(payment, x, y, paid, paid.max()),
+        heat_map(payment, x, y, paid, most),
     ]
 
 

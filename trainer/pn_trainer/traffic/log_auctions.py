@@ -46,7 +46,8 @@ def to_log(
     kept = order[starts]
 
     def highest(role: str, default: float) -> NDArray[Any]:
-        return np.maximum.reduceat(take(role).fill_null(default).to_numpy()[order], starts)
+        amounts = take(role).fill_null(default).to_numpy()[order]
+        return np.asarray(np.maximum.reduceat(amounts, starts))
 
     bidder = Coded(bidder.codes[kept], bidder.names)
     return BidLog(

@@ -5,13 +5,11 @@ import glob
 import io
 import os
 import re
-import sys
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain, islice, pairwise
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote
 from xml.etree.ElementTree import ParseError
 
@@ -28,7 +26,6 @@ from pn_common.text import (
     ARCHIVE_ERRORS,
     OLD_WORKBOOK,
     PARQUET,
-    UNPACKERS,
     ZIP,
     decode,
     explained,
@@ -41,23 +38,16 @@ from pn_trainer.traffic.log_columns import FILE, Wanted
 from pn_trainer.traffic.log_json import NUMBER, holds_bids, json_rows
 from pn_trainer.traffic.log_workbook import sheets_as_csv
 
-# Unlike the zstandard package, this one notices that a file was cut short.
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
 _BLOCK_CHARACTERS = 2**23
 _LONGEST_LINE = 2**20
 _BATCH_ROWS = 500_000
-_UNPACKERS: dict[bytes, Callable[..., Any]] = {**UNPACKERS, b"\x28\xb5\x2f\xfd": zstd.open}
 _TABLE = re.compile(
     r"(?i).*\.(?:[ct]sv|parquet|pq|jsonl?|ndjson|xls[xmb]?|ods|gz|zst|bz2|xz|zip)|[^.]*\d[^.]*"
 )
 """The name of a table in a folder. Athena and BigQuery number their parts, and add no suffix."""
 _POLARS_ERRORS = pl.exceptions.PolarsError, pl.exceptions.PanicException
 _WORKBOOK_ERRORS = ParseError, LookupError, fastexcel.FastExcelError
-_READ_ERRORS = *ARCHIVE_ERRORS, *_POLARS_ERRORS, *_WORKBOOK_ERRORS, zstd.ZstdError
+_READ_ERRORS = *ARCHIVE_ERRORS, *_POLARS_ERRORS, *_WORKBOOK_ERRORS
 
 
 @dataclass(frozen=True)
@@ -217,7 +207,7 @@ def _workbook(file: Path, wanted: Wanted, notes: list[str]) -> Iterator[Batch]:
 def _blocks(file: Path) -> Iterator[str]:
     """The text in stretches of whole rows, each line ended by a line feed."""
     with file.open("rb") as opened:
-        content = io.BufferedReader(unpacked(opened, _UNPACKERS))
+        content = io.BufferedReader(unpacked(opened))
         wide = content.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         # Latin-1 passes the bytes through, and `decode` then tells UTF-8 from Windows-1252.
         text = io.TextIOWrapper(content, "utf-16" if wide else "latin-1")

@@ -126,11 +126,9 @@ def _read(spec: SlotsSpec, device: torch.device) -> _Log:
     log, outliers = cap_outliers(log, auction.slots)
     everything = RaggedAuctions.of(log, _seats_of_bidders(log, spec))
     # An auction's part follows from its id, so that it stays there as the log grows.
-    audit, tuning = np.sort(log.key / 2**64).searchsorted(
-        [_AUDIT_SHARE, _AUDIT_SHARE + _TUNING_SHARE]
-    )
-    audit = int(np.clip(audit, 2, log.auctions // 3))
-    tuning = int(np.clip(tuning, audit + 2, 2 * log.auctions // 3))
+    cuts = np.sort(log.key / 2**64).searchsorted([_AUDIT_SHARE, _AUDIT_SHARE + _TUNING_SHARE])
+    audit = int(np.clip(cuts[0], 2, log.auctions // 3))
+    tuning = int(np.clip(cuts[1], audit + 2, 2 * log.auctions // 3))
     notes, count = (*log.notes, *outliers), log.auctions
     del log
     ends = [(tuning, count), (audit, tuning), (0, audit)]

@@ -69,7 +69,8 @@ def _for_the_audit(log: BidLog) -> Bools:
     if log.time_s is not None:
         return np.arange(count) >= count * (1 - _AUDITED_SHARE)
     lots = np.sort(log.key)
-    return log.key < np.clip(np.uint64(_AUDITED_SHARE * 2**64), lots[2], lots[count // 2])
+    limit: np.uint64 = np.clip(np.uint64(_AUDITED_SHARE * 2**64), lots[2], lots[count // 2])
+    return log.key < limit
 
 
 def _from_log(log: BidLog, auction: RankedAuction) -> RankedTraffic:

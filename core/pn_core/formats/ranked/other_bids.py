@@ -53,7 +53,7 @@ class OtherBids:
         utilities, better = np.zeros(lower.shape), np.zeros(lower.shape, np.int64)
         events = weights[place] * field.qualities[rows]
         utilities[lower], better[lower] = held * events * (field.bids[rows] - prices), bids
-        best = np.arange(len(lower)), utilities.argmax(1)
+        best = np.arange(len(lower)), np.argmax(utilities, axis=1)
         now = winners.events * (field.bids[winners.rows] - winners.prices)
         return Regrets(np.maximum(utilities[best] - now, 0), better[best], best[1])
 

@@ -44,14 +44,14 @@ def price(
     to_beat[:, :-1] = ranking.scores[auctions, 1:]
     least = least_bids(field, scoring, rows, to_beat)
     floors, bids = field.floors[rows], field.bids[rows]
-    thresholds = np.minimum(np.maximum(least[:, :-1], floors[:, None]), bids[:, None])
+    thresholds = least[:, :-1].clip(floors[:, None], bids[:, None])
     if truthful:
         attention = weights * offered[auctions]
         attention[:, :-1] -= attention[:, 1:]
         shares = attention * (steps >= places[:, None]) / weights[places, None]
     else:
         shares = (steps == places[:, None]).astype(np.float64)
-    prices = np.minimum(np.maximum(whole_micros((shares * thresholds).sum(1)), floors), bids)
+    prices = whole_micros((shares * thresholds).sum(1)).clip(floors, bids)
     events = weights[places] * field.qualities[rows]
     return Winners(auctions, places, rows, prices, events, thresholds, shares, least[:, -1])
 
