@@ -17,7 +17,8 @@ $(INSTALLED): pyproject.toml constraints.txt
 	  { echo "Install Python 3.14, or name it: make PYTHON=PATH. ONNX Runtime has no build for 3.15."; exit 1; }
 	@echo "Setting up $(VENV). On Linux this downloads about 3 GB, most of it for torch."
 	$(PYTHON) -m venv --clear $(VENV)
-	$(BIN)/pip install --disable-pip-version-check -c constraints.txt -e ".[dev]"
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt uv
+	$(BIN)/uv pip install --python $(BIN)/python --compile-bytecode -c constraints.txt -e ".[dev]"
 	touch $@
 
 demo: $(INSTALLED) ## Train and serve a small job board, and compare its delivery with VCG's

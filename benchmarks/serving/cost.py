@@ -31,6 +31,8 @@ from tests.support.server import Server, eventually, free_port
 
 HERE = Path(__file__).parent
 MLSERVER_REQUIREMENTS = ["mlserver==1.7.1", "uvloop==0.21.*", "onnxruntime"]
+_MLSERVER_PYTHON = "python3.12"
+"""The newest that MLServer supports."""
 MLSERVER_BATCHES = (32, 64)
 
 
@@ -106,7 +108,7 @@ def _echo_us(bundle: SlotsBundle, seconds: float) -> float:
 
 def _install_mlserver(venv: Path) -> None:
     if not (venv / "bin/mlserver").exists():
-        subprocess.run([sys.executable, "-m", "venv", "--upgrade-deps", venv], check=True)
+        subprocess.run([_MLSERVER_PYTHON, "-m", "venv", "--upgrade-deps", venv], check=True)
         subprocess.run([venv / "bin/pip", "install", "-q", *MLSERVER_REQUIREMENTS], check=True)
 
 

@@ -7,6 +7,7 @@ import click
 
 from pn_common.commands import option
 from pn_common.errors import InvalidInputError
+from pn_common.garbage import collector_paused
 from pn_trainer.commands.options import (
     device_option,
     labels_option,
@@ -90,11 +91,12 @@ def retrain(
 def _train(
     spec: "Spec", models: "Models", labels: str, device: str, *, old: str | None
 ) -> "Bundle":
-    from pn_trainer.pipeline import training
-    from pn_trainer.pipeline.devices import choose_device
-    from pn_trainer.pipeline.workshop import Workshop
-    from pn_trainer.report import summary
-    from pn_trainer.report.progress import progress_bars
+    with collector_paused():
+        from pn_trainer.pipeline import training
+        from pn_trainer.pipeline.devices import choose_device
+        from pn_trainer.pipeline.workshop import Workshop
+        from pn_trainer.report import summary
+        from pn_trainer.report.progress import progress_bars
 
     with progress_bars() as bars:
         bundle = training.train(spec, Workshop(models, labels, choose_device(device), bars))
