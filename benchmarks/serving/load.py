@@ -99,7 +99,7 @@ class Connection:
         self._unsent, self._most_open = memoryview(b""), 2**31
         self._exchange(1.0)
 
-    def __enter__(self) -> "Connection":
+    def __enter__(self) -> Connection:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -69,7 +69,7 @@ class MoneyHeader:
     unit: str
 
     @classmethod
-    def of(cls, title: str) -> "MoneyHeader":
+    def of(cls, title: str) -> MoneyHeader:
         title = _CAMEL_CASE.sub(" ", title)
         currency, unit = _CURRENCY.search(title), _UNIT.search(title)
         name = _UNIT.sub("", _CURRENCY.sub("", _FILLER.sub("", title)))

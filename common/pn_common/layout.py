@@ -22,7 +22,7 @@ class Layout:
     def from_json(cls, text: str) -> Self:
         try:
             given = json.loads(text)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             given = None
         match given:
             case {"slots": [_, *_] as slots, "bidder_ids": [*bidder_ids]} if all(

@@ -30,7 +30,7 @@ _REMARK = re.compile(r"[#©]|```|\([0-9]+ rows?\b")
 class Row:
     """Stripped cells, by their place or their role. A role without a column has an empty cell."""
 
-    table: "Table[Any]"
+    table: Table[Any]
     line: int
     cells: list[str]
 

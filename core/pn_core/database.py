@@ -197,7 +197,7 @@ def _parse(url: str, option: str) -> sa.URL:
     examples = f"sqlite:///{option}.db or postgresql://user@host/database"
     try:
         address = sa.make_url(url)
-    except (sa.exc.ArgumentError, ValueError):
+    except sa.exc.ArgumentError, ValueError:
         raise InvalidInputError(f"--{option} is not a database URL such as {examples}") from None
     if address.get_backend_name() in ("postgresql", "postgres"):
         if "@" in (address.host or ""):

@@ -57,7 +57,7 @@ class Adam:
             settings, betas=betas, fused=True, capturable=self._rates.is_cuda
         )
 
-    def keep_in(self, moments: "Moments") -> None:
+    def keep_in(self, moments: Moments) -> None:
         """Go on from these moments, and keep them up to date."""
         parameters = [each for group in self._adam.param_groups for each in group["params"]]
         sizes = [each.numel() for each in parameters]

@@ -31,7 +31,7 @@ def read_bundle(folder: Path) -> Bundle:
         return from_files(files, folder.name)
     except ValidationError as error:
         raise BrokenBundleError(f"{folder / MANIFEST}: {complaints(error)}") from None
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+    except ValueError, KeyError, TypeError, AttributeError, RecursionError:
         raise BrokenBundleError(f"{folder / MANIFEST} is not a bundle's manifest") from None
 
 

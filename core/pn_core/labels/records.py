@@ -85,7 +85,7 @@ class Label(NamedTuple):
     attention_check: int
     free_text: str
 
-    def says_the_same(self, other: "Label") -> bool:
+    def says_the_same(self, other: Label) -> bool:
         """Whether this is `other` sent again, even if it lists the slots in another order."""
         if self._said() != other._said():
             return False

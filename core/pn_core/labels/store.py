@@ -90,7 +90,7 @@ class LabelStore:
 
     def scan(
         self, mechanism: str, *, labeller_id: str = "", after: int = 0, limit: int | None = None
-    ) -> Generator[tuple[int, Label], None, None]:
+    ) -> Generator[tuple[int, Label]]:
         """Labels past the position `after`, oldest first, each with its position."""
         query = (
             sa.select(labels.c.position, *_LABEL)

@@ -88,7 +88,7 @@ class Router:
         else:
             call.finish(StatusCode.UNIMPLEMENTED, "no such method; server reflection lists them")
 
-    def _add(self, descriptor: MethodDescriptor, servicer: object, meter: Meter) -> "Method":
+    def _add(self, descriptor: MethodDescriptor, servicer: object, meter: Meter) -> Method:
         path = f"/{descriptor.containing_service.full_name}/{descriptor.name}".encode()
         self._methods[path] = Method(descriptor, getattr(servicer, descriptor.name), self, meter)
         return self._methods[path]

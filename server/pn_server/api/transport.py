@@ -37,7 +37,7 @@ class Call:
     """Called if the call ends before `finish`, as when its deadline passes."""
     has_written = has_ended = _is_watched = False
 
-    def __init__(self, event: Any, reading: dict["Call", None]) -> None:
+    def __init__(self, event: Any, reading: dict[Call, None]) -> None:
         self._call, self._details = event.call, event.call_details
         self.metadata: Sequence[tuple[str, str | bytes]] = event.invocation_metadata
         self.peer: str = event.call.peer()
@@ -64,7 +64,7 @@ class Call:
         self.on_cancel = self._task.cancel
         self._watch()
 
-    def receive(self, then: Callable[["Call", bytes | None], None]) -> None:
+    def receive(self, then: Callable[[Call, bytes | None], None]) -> None:
         """Like `read`, without a task. `then` is not called for a call that has ended."""
         operation = cygrpc.ReceiveMessageOperation(0)
         self._reading[self] = None
@@ -126,7 +126,7 @@ class Call:
             self._is_watched = True
             self._call.start_server_batch((cygrpc.ReceiveCloseOnServerOperation(0),), self._closed)
 
-    def _received(self, then: Callable[["Call", bytes | None], None], event: Any) -> None:
+    def _received(self, then: Callable[[Call, bytes | None], None], event: Any) -> None:
         self._reading.pop(self, None)
         if event.success and not self.has_ended:
             then(self, event.batch_operations[0].message())

@@ -43,7 +43,7 @@ class Job(ABC):
     """The part of that which is answers and log entries."""
     is_over = False
     """Whether it has been refused or cancelled, or its answer is on its way."""
-    next_auction: "Auction | None" = None
+    next_auction: Auction | None = None
     """The message at `position`, if it has been read."""
     pinned: tuple[tuple[str, str], Bundle | PreferenceNetError] | None = None
     """The last version that had to be looked up for it, by mechanism and version."""

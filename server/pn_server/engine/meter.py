@@ -20,7 +20,7 @@ class Meter:
     def add(self, name: str, labels: tuple[str, ...], amount: float = 1) -> None:
         self._counts[name, labels, "sum"] += amount
 
-    def merge(self, other: "Meter") -> None:
+    def merge(self, other: Meter) -> None:
         counts = self._counts
         for key, amount in other._counts.items():
             counts[key] += amount

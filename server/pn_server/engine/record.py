@@ -43,7 +43,7 @@ class PendingRecord:
             self.frames.append(packer.pack(entries))
             self.entries += len(entries)
 
-    def extend(self, other: "PendingRecord") -> None:
+    def extend(self, other: PendingRecord) -> None:
         self.meter.merge(other.meter)
         self.frames += other.frames
         self.entries += other.entries

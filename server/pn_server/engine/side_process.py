@@ -131,7 +131,7 @@ class SideProcess:
                 raise EOFError
             process.pipes[thread].send(order)
             return process.pipes[thread].recv()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             # Its pipes close before it counts as dead, and the caller's retry needs a new one.
             with self._starting:
                 if process and process is self._process:

@@ -35,7 +35,7 @@ _ROLES += ["quality", "segment", "positions", "time"]
 @option("--currency", metavar="CODE", help="[default: what the log states, or USD]")
 @column_options("bid=CPM", money=True)
 def inspect(
-    log: Path, spec: str | None, name: str | None, currency: str | None, choices: "Choices"
+    log: Path, spec: str | None, name: str | None, currency: str | None, choices: Choices
 ) -> None:
     """Show what training would read from a bid log.
 
@@ -83,7 +83,7 @@ def inspect(
         click.echo(f"  pn-server\n  {auction}")
 
 
-def _log_columns(choices: "Choices") -> "LogColumns":
+def _log_columns(choices: Choices) -> LogColumns:
     from pn_trainer.traffic.log_columns import LogColumns
 
     choices.check_roles(_ROLES)
@@ -96,7 +96,7 @@ def _name_from(path: Any) -> str:
     return name[:64] or "auction"
 
 
-def _keep_slots_that_fit(survey: "Survey") -> None:
+def _keep_slots_that_fit(survey: Survey) -> None:
     """Leave out the quietest slots until a spec can hold the rest, and check its other values."""
     from pydantic import ValidationError
 
@@ -116,7 +116,7 @@ def _keep_slots_that_fit(survey: "Survey") -> None:
             survey.slots.pop()
 
 
-def _read_spec(path: Path) -> tuple[Path, "LogColumns", "Survey"]:
+def _read_spec(path: Path) -> tuple[Path, LogColumns, Survey]:
     from pn_trainer.specs.reading import read_spec
     from pn_trainer.traffic.log_survey import Survey
 
@@ -129,7 +129,7 @@ def _read_spec(path: Path) -> tuple[Path, "LogColumns", "Survey"]:
     return spec.values.log, spec.values.columns, survey
 
 
-def _show(path: Path, columns: "LogColumns", survey: "Survey", *, err: bool) -> "BidLog":
+def _show(path: Path, columns: LogColumns, survey: Survey, *, err: bool) -> BidLog:
     from tabulate import tabulate
 
     from pn_trainer.traffic.log_reading import read_log

@@ -34,12 +34,12 @@ revenue_loss_option = option(
 version_option = option("--version", help='A version other than the current one, or "newest".')
 
 
-def latest(models: "Models", name: str, version: str | None = None) -> str:
+def latest(models: Models, name: str, version: str | None = None) -> str:
     """The version asked for, or the current one, or where none was promoted the newest."""
     return models.resolve(name, version or models.current(name) or "newest")
 
 
-def open_models(folder: Path) -> "Models":
+def open_models(folder: Path) -> Models:
     """Imports late, so that --help is quick."""
     from pn_core.bundles.models import Models
 

@@ -1,7 +1,5 @@
 """pn-trainer replay: reproducing logged auctions, and explaining a charge."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING

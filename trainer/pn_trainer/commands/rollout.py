@@ -49,7 +49,7 @@ def list_versions(name: str | None, models: Path) -> None:
         click.echo(cause)
 
 
-def _state(models: "Models", name: str, version: str) -> tuple[list[str], str]:
+def _state(models: Models, name: str, version: str) -> tuple[list[str], str]:
     """A version's family, revenue, regret and part in the rollout; and what is wrong with it."""
     rollout = models.rollout(name)
     roles = {
@@ -178,9 +178,7 @@ def shadow(name: str, version: str | None, models: Path, stop: bool) -> None:
         click.echo(f'{version} runs in shadow; compare role="shadow" in pn-server --metrics.')
 
 
-def _chosen(
-    models: Path, name: str, version: str | None, stop: bool
-) -> tuple["Models", str | None]:
+def _chosen(models: Path, name: str, version: str | None, stop: bool) -> tuple[Models, str | None]:
     if bool(version) == stop:
         raise click.UsageError('give a VERSION from pn-trainer list, "newest" or --stop')
     store = open_models(models)

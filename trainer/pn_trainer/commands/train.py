@@ -88,9 +88,7 @@ def retrain(
     _finish(store, _train(spec, store, labels, device, old=old), promote, max_revenue_loss)
 
 
-def _train(
-    spec: "Spec", models: "Models", labels: str, device: str, *, old: str | None
-) -> "Bundle":
+def _train(spec: Spec, models: Models, labels: str, device: str, *, old: str | None) -> Bundle:
     with collector_paused():
         from pn_trainer.pipeline import training
         from pn_trainer.pipeline.devices import choose_device
@@ -118,7 +116,7 @@ def _train(
 
 
 def _finish(
-    models: "Models", bundle: "Bundle", promote: bool, max_revenue_loss: float | None = None
+    models: Models, bundle: Bundle, promote: bool, max_revenue_loss: float | None = None
 ) -> None:
     """Promote a new version if asked to. Either way, fail if its gates would not allow that."""
     from pn_core.bundles import rollout

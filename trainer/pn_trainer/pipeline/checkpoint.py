@@ -41,11 +41,11 @@ class Checkpoint:
         staged.replace(path)
 
     @classmethod
-    def load(cls, path: Path) -> "Checkpoint | None":
+    def load(cls, path: Path) -> Checkpoint | None:
         """None where there is no checkpoint, or a power cut left it damaged."""
         try:
             tensors = safetensors.torch.load(path.read_bytes())
-        except (FileNotFoundError, safetensors.SafetensorError):
+        except FileNotFoundError, safetensors.SafetensorError:
             return None
         stages = int(tensors.pop("stages"))
         parts: dict[str, dict[str, Tensor]] = {"learner": {}, "labels": {}}

@@ -15,7 +15,7 @@ class Preference(Protocol):
     def margin(self, allocation: Tensor, eligible: Tensor) -> Tensor:
         """[auctions], a cautious view: below 0 it may fail, and from 1 up it is safe."""
 
-    def for_crowds(self, winners: int) -> "Preference":
+    def for_crowds(self, winners: int) -> Preference:
         """The same preference for any number of bidders, of which at most so many win a lot."""
 
 

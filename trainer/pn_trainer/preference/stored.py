@@ -24,7 +24,7 @@ def newest_promoted(models: Models, name: str) -> Bundle | None:
     for promoted in reversed(models.rollout(name).history):
         try:
             return models.open(name, promoted)
-        except (BrokenBundleError, NotFoundError):
+        except BrokenBundleError, NotFoundError:
             continue
     return None
 

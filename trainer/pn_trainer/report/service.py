@@ -22,7 +22,7 @@ def in_service(bundle: Bundle, models: Models) -> Service:
     rollout, current = models.rollout(bundle.name), models.current(bundle.name)
     try:
         serving = None if current in (None, bundle.version) else models.open(bundle.name)
-    except (BrokenBundleError, NotFoundError):
+    except BrokenBundleError, NotFoundError:
         serving = None  # The objections say so.
     comparable = serving is not None and serving.currency == bundle.currency
     return Service(

@@ -92,7 +92,7 @@ class Lab:
         saved = self.results()
         return {title: saved[key] for title, key in keys.items() if key in saved}, errors
 
-    def _trial(self, key: str, spec: SlotsSpec, labels_digest: str) -> "_Trial":
+    def _trial(self, key: str, spec: SlotsSpec, labels_digest: str) -> _Trial:
         scratch = None if self.cluster else self.output / "unfinished" / key
         return _Trial(spec, self.labels_url, self.device, bool(labels_digest), scratch)
 

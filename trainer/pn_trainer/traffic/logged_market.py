@@ -34,7 +34,7 @@ class _Split(NamedTuple):
     tuning: RaggedAuctions
     audit: RaggedAuctions
 
-    def having(self, wanted: Callable[[Tensor], Tensor]) -> "_Split | None":
+    def having(self, wanted: Callable[[Tensor], Tensor]) -> _Split | None:
         """The auctions with a wanted number of bidders, unless some part has too few of them."""
         parts = _Split(*(part.where(wanted(part.counts)) for part in self))
         enough = (

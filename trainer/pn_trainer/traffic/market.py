@@ -42,7 +42,7 @@ class Auctions(NamedTuple):
     def eligible(self) -> Tensor:
         return self.values >= self.floors.unsqueeze(1)
 
-    def split(self, size: int) -> list["Auctions"]:
+    def split(self, size: int) -> list[Auctions]:
         return list(map(Auctions, torch.split(self.values, size), torch.split(self.floors, size)))
 
 
@@ -103,10 +103,10 @@ class Market(ABC):
         """Up to `count` independent auctions with every one of their bidders, in batches."""
 
     @abstractmethod
-    def _crowded(self) -> "Market": ...
+    def _crowded(self) -> Market: ...
 
     @cached_property
-    def crowds(self) -> "Market | None":
+    def crowds(self) -> Market | None:
         """The same traffic with more bidders than seats, which named bidders never have."""
         return self._crowded() if self.auction.bidder_ids is None else None
 

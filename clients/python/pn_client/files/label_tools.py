@@ -29,7 +29,7 @@ def chosen_words(cell: str) -> list[str]:
     """The texts and ticked names in an answer that a form gave as JSON, like `{"fair": true}`."""
     try:
         return list(_chosen(json.loads(cell), []))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return []
 
 

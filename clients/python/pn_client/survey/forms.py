@@ -66,7 +66,7 @@ def decode_question(text: str, grid: LabelGrid, sides: int) -> Question | None:
     """None unless this survey could have asked it, since a browser can send anything."""
     try:
         question = Question.FromString(base64.urlsafe_b64decode(text))
-    except (ValueError, DecodeError):
+    except ValueError, DecodeError:
         return None
     shown = sides_of(question)
     fits = len(shown) == sides and all(_fits(side, grid) for side in shown)

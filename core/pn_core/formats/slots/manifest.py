@@ -44,7 +44,7 @@ class SlotsAudit(Audit):
     fairness_cost: Estimate | None = None
     """With a preference: how much more the best simple auction, which ignores it, earns on the
     same auctions, or 0. A design trained for revenue alone might earn a few percent more still."""
-    crowded: "SlotsAudit | None" = None
+    crowded: SlotsAudit | None = None
     """A further audit, of auctions with more bidders than seats."""
 
     @property

@@ -19,7 +19,7 @@ class Menu(Design):
         super().__init__(shape, market)
         self.register_load_state_dict_pre_hook(_resize)  # type: ignore[no-untyped-call]
 
-    def extended(self, lots: Tensor, reserves: Tensor, boosts: Tensor) -> "Menu":
+    def extended(self, lots: Tensor, reserves: Tensor, boosts: Tensor) -> Menu:
         """A copy with further plans after its own. The arguments are as in a `Shape`."""
         lots = lots.clamp(min=1e-6)
         shape = dataclasses.replace(self.shape, lots=lots, reserves=reserves, boosts=boosts)
@@ -30,7 +30,7 @@ class Menu(Design):
         )
         return longer
 
-    def take(self, other: "Menu", plans: list[int]) -> None:
+    def take(self, other: Menu, plans: list[int]) -> None:
         """Replace its plans with these of another menu."""
         state, index = other.state_dict(), torch.tensor(plans, device=self.market.device)
         self.load_state_dict(
