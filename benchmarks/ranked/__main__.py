@@ -1,5 +1,6 @@
 """Train on each market's log with default settings, and run fresh auctions through a server."""
 
+import subprocess
 import tempfile
 import time
 from itertools import islice
@@ -12,7 +13,7 @@ from preferencenet.v1 import auction_pb2 as pb
 from tests.support import job_board
 from tests.support.ranked import messages, spec_text
 from tests.support.server import running_server
-from tests.support.trainer import pn_trainer
+from tests.support.trainer import PN_TRAINER
 
 
 @click.command()
@@ -48,7 +49,8 @@ def _earned(case: Case) -> tuple[float, float]:
         keys = {"attributes": case.attributes, "context": case.context}
         (home / "jobs.toml").write_text(spec_text(positions=case.positions, **keys))
         started_s = time.perf_counter()
-        pn_trainer(home, "train", "jobs.toml")
+        command = [PN_TRAINER, "train", "jobs.toml"]
+        subprocess.run(command, cwd=home, check=True, capture_output=True)
         seconds, earned = time.perf_counter() - started_s, 0.0
         requests = messages(case.market, case.test)
         with running_server(home / "models", f"sqlite:///{home}/labels.db") as server:

@@ -47,7 +47,7 @@ def logged(server):
             "audit",
             {id_: {"women": a, "men": b} for id_, (a, b) in zip("abc", prices, strict=True)},
             floor_micros={"men": 200_000},
-            request_id=f"r-{number}",
+            request_id=f"audit-{number}",
         )
         for number, prices in enumerate(rng.integers(0, 1_100_000, (300, 3, 2)).tolist())
     ]

@@ -1,10 +1,7 @@
 import csv
 import http.client
 import io
-import subprocess
-import sys
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +11,7 @@ from pn_core.bundles.bundle import POOL
 from pn_core.labels.training import FAILED_CHECK
 from preferencenet.v1 import labels_pb2 as pb
 from tests.support.labelling import ROOT
+from tests.support.trainer import run_trainer
 from tests.survey.visit import DESKTOP, PHONE, Visitor, running_survey, uneven
 
 MARKUP = '<img src=x onerror="alert(1)"> {{7*7}}'
@@ -58,13 +56,12 @@ def test_both_surveys_reach_a_retrained_mechanism(site, browser, tmp_path):
             favoured = label.answer in (pb.ANSWER_FAIR, pb.ANSWER_A_FAIRER)
             assert favoured == (a < b) or abs(a - b) < 0.03
 
-    trainer = Path(sys.executable).with_name("pn-trainer")
     places = ["--models", site.models.root, "--labels", site.labels_url]
-    retrain = subprocess.run([trainer, "retrain", name, *places], capture_output=True, text=True)
+    retrain = run_trainer(tmp_path, "retrain", name, *places)
     # So few labels may fail a gate, but the bundle is kept.
     _, newest = site.models.versions(name)
     used = site.models.manifest(name, newest).preference.labels
-    assert (used.stored, used.verdict_votes, used.comparison_votes) == (22, 14, 8), retrain.stderr
+    assert (used.stored, used.verdict_votes, used.comparison_votes) == (22, 14, 8), retrain
     assert used.left_out == {FAILED_CHECK: 8}
 
 
