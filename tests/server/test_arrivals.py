@@ -1,11 +1,19 @@
 """Which calls start to receive their messages, and when."""
 
 import asyncio
+import queue
 from unittest.mock import Mock
 
+import grpc
+import pytest
+
 from pn_server.api.arrivals import Arrival, Arrivals
+from pn_server.api.auction_service import AuctionService
 from pn_server.engine.memory import Memory
+from pn_server.errors import UnavailableError
 from pn_server.settings import MAX_MESSAGE_BYTES
+from preferencenet.v1.auction_pb2_grpc import AuctionServiceStub
+from tests.server.calls import request
 
 
 class Door:
@@ -53,3 +61,21 @@ def test_large_messages_wait_or_are_refused_while_small_ones_pass():
         assert door.started[2] is large[2]
 
     asyncio.run(check())
+
+
+def test_a_stream_behind_silent_ones_is_answered(server):
+    outboxes = [queue.Queue() for _ in range(10)]
+    with grpc.insecure_channel(server.address, [("grpc.use_local_subchannel_pool", 1)]) as channel:
+        open_stream = AuctionServiceStub(channel).StreamAuctions
+        streams = [open_stream(iter(outbox.get, None), timeout=60) for outbox in outboxes]
+        for outbox, stream in zip(outboxes[::-1], streams[::-1], strict=True):
+            outbox.put(request())
+            outbox.put(None)
+            assert [bool(response.auction_id) for response in stream] == [True]
+
+
+def test_a_stream_that_starts_after_the_server_began_to_stop_is_told_so():
+    service = AuctionService(Mock(), Mock())
+    service.end_streams()
+    with pytest.raises(UnavailableError, match="stopping"):
+        asyncio.run(anext(service.StreamAuctions(Mock(), Mock(), Mock())))

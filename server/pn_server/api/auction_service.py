@@ -21,6 +21,7 @@ from preferencenet.v1 import auction_pb2 as pb
 _READ_AHEAD = 64
 _READ_AHEAD_BYTES = 256 * 2**10
 """A stream is not read further while it has this many requests, or this much, without answers."""
+_STOPPING = "the server is stopping; resend what has no answer"
 
 
 class AuctionService:
@@ -28,6 +29,7 @@ class AuctionService:
         self._registry, self._engine = registry, engine
         self._loaders = Threads("load a version")
         self._stream_readers: set[asyncio.Task[None]] = set()
+        self._is_stopping = False
         # Refusing a call before its request is received costs far less.
         self.checks: dict[str, Check] = {
             "RunAuction": lambda call: engine.queues.require_place(call.peer),
@@ -35,7 +37,8 @@ class AuctionService:
         }
 
     def end_streams(self) -> None:
-        """Have each open stream answer what it has read and end, as it never would by itself."""
+        """Have each stream answer what it has read and end, as it never would by itself."""
+        self._is_stopping = True
         for reader in self._stream_readers:
             reader.cancel()
 
@@ -54,6 +57,8 @@ class AuctionService:
         self, messages: AsyncIterator[bytes], call: Call, method: Method
     ) -> AsyncIterator[bytes]:
         """A full inbox stops the reading, which slows the sender."""
+        if self._is_stopping:
+            raise UnavailableError(_STOPPING)
         inbox: deque[bytes] = deque()
         arrived, answered = asyncio.Event(), asyncio.Event()
         inbox_bytes = 0
@@ -83,7 +88,7 @@ class AuctionService:
                     answered.set()
                     yield reply
             if reader.cancelled():
-                raise UnavailableError("the server is stopping; resend what has no answer")
+                raise UnavailableError(_STOPPING)
             reader.result()
         finally:
             self._stream_readers.discard(reader)

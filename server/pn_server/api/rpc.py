@@ -142,10 +142,7 @@ class Method:
         except Exception as error:
             self.fail(call, error)
             return
-        if self._gives_stream:  # It may be quiet for as long as it likes.
-            self._start(call)
-        else:
-            self._arrivals.admit(Arrival((call.peer, self.name), call, self._start, self.fail))
+        self._arrivals.admit(Arrival((call.peer, self.name), call, self._start, self.fail))
 
     def _start(self, call: Call) -> None:
         if self._is_unparsed and self._is_plain:
@@ -178,7 +175,7 @@ class Method:
 
     async def _read(self, call: Call) -> bytes | None:
         message = await call.read()
-        if message is not None and not self._gives_stream:
+        if message is not None:
             self._arrivals.arrived((call.peer, self.name), call, len(message))
         return message
 

@@ -161,7 +161,6 @@ class _Worker:
             await asyncio.sleep(_CATCH_UP_S)
             stopped = asyncio.create_task(self._transport.stop(DRAIN_S))
             await asyncio.sleep(_CATCH_UP_S / 10)
-        self._auctions.end_streams()  # Those that were opened meanwhile.
         self._router.end_public_streams()
         await stopped
 
