@@ -19,6 +19,7 @@ import psutil
 from grpc_health.v1 import health_pb2
 
 from benchmarks.serving.bench import SERVICE, report, serving
+from benchmarks.serving.pauses import watching_for_pauses
 from pn_core.bundles.bundle import Bundle
 from preferencenet.v1 import auction_pb2 as pb
 from preferencenet.v1 import labels_pb2
@@ -183,8 +184,8 @@ def _peak_mb(process: psutil.Process) -> float:
     return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
 
 
-def _small_calls(server, seconds: float) -> tuple[np.ndarray, np.ndarray, Counter[str]]:
-    """Each call's wait in ms, the CPU time that the worker used meanwhile, and the outcomes."""
+def _small_calls(server, seconds: float) -> tuple[np.ndarray, Counter[str]]:
+    """Each call's start and end, with the CPU time that the worker used meanwhile; the outcomes."""
     send, small = server.auctions.RunAuction, [request(), large.candidates(10)]
     clock = ~server.process.pid << 3 | 2  # Linux's clock for another process's CPU time.
     waits, codes, until_s = [], Counter(), time.monotonic() + seconds
@@ -195,9 +196,9 @@ def _small_calls(server, seconds: float) -> tuple[np.ndarray, np.ndarray, Counte
             codes["OK"] += 1
         except grpc.RpcError as error:
             codes[error.code().name] += 1
-        waits.append((time.monotonic() - sent_s, time.clock_gettime(clock) - cpu_s))
+        waits.append((sent_s, time.monotonic(), time.clock_gettime(clock) - cpu_s))
         time.sleep(0.005)
-    return *(np.array(waits).T * 1e3), codes
+    return np.array(waits), codes
 
 
 def measure(seconds: float, only: str) -> None:
@@ -213,6 +214,7 @@ def measure(seconds: float, only: str) -> None:
     for name in [name for name in FLOODS if re.search(only, name)]:
         with (
             tempfile.TemporaryDirectory() as log,
+            watching_for_pauses() as pauses,
             serving(bundles, "--auction-log", log) as (server, _),
         ):
             if FLOODS[name].path.endswith("GetDelivery"):
@@ -224,10 +226,12 @@ def measure(seconds: float, only: str) -> None:
                 arguments = name, calls, server.address, started, stop, outcomes
                 (sender := spawn.Process(target=_flood, args=arguments, daemon=True)).start()
                 assert started.wait(60), "the flood did not start"
-                waits_ms, cpu_ms, codes = _small_calls(server, seconds)
+                timings, codes = _small_calls(server, seconds)
                 stop.set()
                 flood_codes = outcomes.get(timeout=120)
                 sender.kill()
+                waits_ms, cpu_ms = (timings[:, 1] - timings[:, 0]) * 1e3, timings[:, 2] * 1e3
+                paused = np.array([pauses.touch(*each) for each in timings[:, :2]])
                 met = waits_ms.max() <= WAIT_MS and codes.keys() <= {"OK", "RESOURCE_EXHAUSTED"}
                 figure = f"{waits_ms.max():.0f} ms"
                 report(f"{name}, {calls} open: longest wait", figure, f"{WAIT_MS} ms", met)
@@ -235,6 +239,11 @@ def measure(seconds: float, only: str) -> None:
                     f"    p99 {np.percentile(waits_ms, 99):.0f} ms; the worker's CPU meanwhile "
                     f"at most {cpu_ms.max():.0f} ms; small {dict(codes)}; large {flood_codes}"
                 )
+                if paused.any():
+                    print(
+                        f"    the machine paused during {paused.sum()} calls; the others waited "
+                        f"at most {waits_ms[~paused].max():.0f} ms"
+                    )
             worker = psutil.Process(server.process.pid)
             own_mb, helper_mb = _peak_mb(worker), max(map(_peak_mb, worker.children()), default=0)
             figure, met = f"{own_mb:.0f}, {helper_mb:.0f} MB", own_mb < MEMORY_MB
