@@ -147,7 +147,7 @@ def test_an_answer_outlasts_a_server_that_hangs_and_dies(browser, tmp_path):
             site.server.process.kill()
             site.server.process.wait()
         stack.enter_context(running_server(site.models.root, site.labels_url, "--listen", address))
-        visitor.press("2")
+        visitor.press_until_sent("2")
         assert [label.answer for label in site.labels(name)] == [pb.ANSWER_B_FAIRER]
 
 

@@ -55,6 +55,15 @@ class Visitor:
         self.page.keyboard.press(key)
         self.page.locator("#unsent").wait_for(timeout=20_000)
 
+    def press_until_sent(self, key):
+        """As the page asks a person to, while the survey has not found its server again."""
+        for _ in range(10):
+            with self.page.expect_response(lambda reply: reply.request.method == "POST") as sent:
+                self.page.keyboard.press(key)
+            if sent.value.status != 503:
+                return
+            self.page.locator("#unsent").wait_for()
+
     def tap(self, words):
         self.settle()
         with self.page.expect_navigation():
