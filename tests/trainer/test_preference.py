@@ -6,6 +6,7 @@ from pn_core.labels.label_set import LabelSet
 from pn_trainer.preference.fitting import fit_scorer
 from pn_trainer.preference.miniature import shrink
 from pn_trainer.preference.pool import build_pool, varied
+from pn_trainer.preference.scorer import Scorer
 from pn_trainer.simulation import labellers as simulated
 from pn_trainer.simulation.rules.quota import quota
 from pn_trainer.simulation.rules.tvf import tvf
@@ -42,6 +43,20 @@ def scores(fit, shares):
 
 def is_even(shares):
     return tvf(shares, None) < 0.204
+
+
+def test_a_member_that_is_stuck_on_one_answer_does_not_rule_out_everything(monkeypatch):
+    standardise = Scorer.standardise
+
+    def with_a_stuck_member(scorer, features):
+        standardise(scorer, features)
+        scorer.first_bias.data[0, 0] = -1000
+
+    monkeypatch.setattr(Scorer, "standardise", with_a_stuck_member)
+    shares = allocations(200)
+    scorer = fit_scorer(labels_of(shares, is_even(shares)), SPEC.auction, 0.5).scorer
+    all_pass = scorer.logits(shares, torch.ones_like(shares)).amin(1) > 0
+    assert (all_pass == is_even(shares)).float().mean() > 0.95
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ MIN_OF_EACH_VERDICT = 5
 """Fewer "fair" or "unfair" votes than this cannot place a pass mark."""
 _STEPS = 800
 """The answers are fitted in far fewer. The rest drop statistics that only agree by chance."""
+_RETRIES = 2
 _BATCH = 256
 _DECAY = 6.0
 _NEGLIGIBLE = 1e-8
@@ -167,10 +168,30 @@ def _surprise(logits: Tensor, flip_rate: Tensor, votes: Tensor) -> Tensor:
     return -(votes[:, :1] * chance.log() + votes[:, 1:] * (1 - chance).log())
 
 
-# Decay takes the weights of unused statistics ever closer to 0.
-@denormals_as_zero()
 def _train(scorer: Scorer, questions: _Questions, votes: Tensor, patience: int = 1) -> Tensor:
     """Fit the members, and give each question's logit by the one that left it out."""
+    logits = _descend(scorer, questions, votes, patience)
+    for _ in range(_RETRIES):
+        if not _has_stuck_member(logits):
+            break
+        logits = _descend(scorer.restarted(), questions, votes, patience)
+    return logits[torch.arange(len(questions)), questions.fold]
+
+
+def _has_stuck_member(logits: Tensor) -> bool:
+    """Whether a member gives every question the same answer, while most of them do not.
+
+    A member that is very sure takes each answer against it for a slip, and so never recovers. Since
+    training follows the most doubtful member, that one would then rule out every allocation.
+    """
+    sides = logits > 0
+    return 0 < int((sides == sides[0]).all(0).sum()) < MEMBERS / 2
+
+
+# Decay takes the weights of unused statistics ever closer to 0.
+@denormals_as_zero()
+def _descend(scorer: Scorer, questions: _Questions, votes: Tensor, patience: int) -> Tensor:
+    """One fit by gradient descent, and its logits [questions, members]."""
     steps, decay = _STEPS * patience, _DECAY / patience / (len(questions) + 200)
     flip_logit = torch.tensor(-2.0, requires_grad=True)
     log_contrast = torch.tensor(0.0, requires_grad=True)
@@ -195,8 +216,7 @@ def _train(scorer: Scorer, questions: _Questions, votes: Tensor, patience: int =
         for weights in scorer.decayed():
             weights.masked_fill_(weights.abs() < _NEGLIGIBLE, 0)
         parts = torch.split(torch.arange(len(questions)), _BATCH)
-        logits = torch.cat([questions.logits(scorer, log_contrast.exp(), part) for part in parts])
-    return logits[torch.arange(len(questions)), questions.fold]
+        return torch.cat([questions.logits(scorer, log_contrast.exp(), part) for part in parts])
 
 
 def _calibrate(held_out: Tensor, votes: Tensor) -> tuple[Tensor, Tensor]:
