@@ -18,6 +18,10 @@ class Turns[Call]:
         else:
             self.lines[sender] = deque([call])
 
+    def next(self) -> Call:
+        """The call that `take` would give."""
+        return next(iter(self.lines.values()))[0]
+
     def take(self, *, newest_sender: bool = False) -> Call:
         """The oldest call of the sender whose turn it is, which then goes behind the others.
 

@@ -10,6 +10,7 @@ import pytest
 from pn_server.api.arrivals import Arrival, Arrivals
 from pn_server.api.auction_service import AuctionService
 from pn_server.engine.memory import Memory
+from pn_server.engine.slowness import Slowness
 from pn_server.errors import UnavailableError
 from pn_server.settings import MAX_MESSAGE_BYTES
 from preferencenet.v1.auction_pb2_grpc import AuctionServiceStub
@@ -20,7 +21,7 @@ class Door:
     """Between two awaits no timer can fire, so what has started by then is certain."""
 
     def __init__(self):
-        self.arrivals, self.started, self.refused = Arrivals(Memory()), [], []
+        self.arrivals, self.started, self.refused = Arrivals(Memory(), Slowness()), [], []
 
     def call(self, peer):
         call = Mock(peer=peer, has_ended=False)

@@ -8,14 +8,12 @@ from unittest.mock import AsyncMock, Mock
 
 import grpc
 import psutil
-import pytest
 
 from pn_server.api import rpc
+from pn_server.api.arrivals import Arrivals
 from pn_server.engine.memory import Memory
 from pn_server.engine.meter import Meter
-from pn_server.engine.queues import SLICE_US, Queues
-from pn_server.errors import OverloadedError
-from pn_server.turns import Turns
+from pn_server.engine.slowness import Slowness
 from preferencenet.v1 import auction_pb2 as pb
 from tests.server.calls import big_batch, helper_of, refused, request, send_one_thorough
 from tests.support.server import eventually, running_server
@@ -78,68 +76,6 @@ def test_threads_take_turns_only_while_calls_overlap(models, labels_url):
         eventually(lambda: policies(calls=0) == {os.SCHED_OTHER})
 
 
-def admit(queues, *peers, cost_us=100.0):
-    for peer in peers:
-        queues.admit(SimpleNamespace(peer=peer, cost_us=cost_us, is_patient=False))
-
-
-def next_turn(queues):
-    """The connection of each call in the queue whose turn it is."""
-    queue = queues.next_turn(SLICE_US)
-    return [queue.pop().peer for _ in range(len(queue))]
-
-
-def test_a_few_calls_of_idle_connections_overtake_a_backlog_in_a_turn_of_their_own():
-    queues = Queues(wait_us=10**6, most_calls=1000)
-    admit(queues, *["flood"] * 100, *"aabcdefg")
-    assert next_turn(queues) == [*"abcdefg"]
-    admit(queues, *"bhi")
-    assert next_turn(queues) == ["h"]
-    assert next_turn(queues) == [*["flood"] * 100, *"abi"]
-
-
-def test_a_small_call_overtakes_large_ones_but_cannot_starve_them():
-    queues = Queues(wait_us=100, most_calls=1000)
-    admit(queues, "large", cost_us=10_000)
-    turns = []
-    for _ in range(2):
-        admit(queues, "small")
-        turns.append(next_turn(queues))
-    assert turns == [["small"], ["large"]]
-
-
-def test_a_burst_waits_behind_itself_and_a_longer_flood_is_refused(monkeypatch):
-    now_s = 0.0
-    monkeypatch.setattr("pn_server.engine.queues.monotonic", lambda: now_s)
-    queues = Queues(wait_us=10_000, most_calls=1000)
-    admit(queues, *["burst"] * 500, "other", "other")
-    now_s = 1.0
-    with pytest.raises(OverloadedError, match="full, with 501 small calls"):
-        queues.require_place("burst")
-    queues.require_place("idle")
-    admit(queues, "idle")
-    with pytest.raises(OverloadedError):
-        queues.require_place("idle")
-    assert next_turn(queues) == ["other", "idle"]
-    assert next_turn(queues) == [*["burst"] * 101, "other", *["burst"] * 399]
-    admit(queues, *["burst"] * 1000)
-    assert not queues.small.has_place("burst")
-
-
-def test_bursts_on_many_connections_are_refused():
-    queues = Queues(wait_us=100, most_calls=1000)
-    admit(queues, *range(1 + 8 + 16))
-    with pytest.raises(OverloadedError):
-        admit(queues, "one more")
-
-
-def test_connections_take_turns_and_each_keeps_its_own_order():
-    turns = Turns()
-    for call in "a1", "a2", "a3", "b1", "b2", "c1":
-        turns.add(call[0], call)
-    assert [turns.take() for _ in range(turns.waiting)] == ["a1", "b1", "c1", "a2", "b2", "a3"]
-
-
 def test_calls_of_another_method_run_one_to_a_turn_of_the_loop_and_few_may_wait(monkeypatch):
     monkeypatch.setattr(rpc, "_MOST_WAITING", 10)
     turn, ran_in, tasks = 0, [], []
@@ -157,7 +93,7 @@ def test_calls_of_another_method_run_one_to_a_turn_of_the_loop_and_few_may_wait(
 
     async def flood():
         nonlocal turn
-        router = rpc.Router(None, Meter(), Memory())
+        router = rpc.Router(None, Meter(), Memory(), Arrivals(Memory(), Slowness()))
         service = pb.DESCRIPTOR.services_by_name["AuctionService"]
         router.add(service, SimpleNamespace(ListMechanisms=list_mechanisms))
         calls = [send(router) for _ in range(20)]

@@ -12,12 +12,13 @@ from typing import NamedTuple
 
 from pn_server.api.transport import Call
 from pn_server.engine.memory import SMALL_BYTES, Memory
+from pn_server.engine.slowness import Slowness
 from pn_server.errors import OverloadedError
 from pn_server.settings import WINDOW_BYTES
 from pn_server.turns import Turns
 
 _BYTES_A_SECOND = 160e6
-"""About four times as many as a worker can run auctions on."""
+"""About four times as many as a worker can run auctions on. A slower machine takes fewer."""
 _AHEAD_S = 0.005
 """How far a burst may run ahead of that rate."""
 _FIRST_MESSAGE_S = 0.02
@@ -38,8 +39,8 @@ class Arrival(NamedTuple):
 
 
 class Arrivals:
-    def __init__(self, memory: Memory) -> None:
-        self._memory = memory
+    def __init__(self, memory: Memory, slowness: Slowness) -> None:
+        self._memory, self._slowness = memory, slowness
         self._loop = asyncio.get_running_loop()
         self._sizes: dict[Sender, int] = {}
         """Of each sender's last message."""
@@ -51,6 +52,7 @@ class Arrivals:
         """The calls of senders that have no message yet."""
         self._first: Call | None = None
         """The one of those whose message is arriving."""
+        self._first_s = _FIRST_MESSAGE_S
 
     def admit(self, arrival: Arrival) -> None:
         """Start a call now, or when it is its turn, or refuse it."""
@@ -73,6 +75,9 @@ class Arrivals:
     def arrived(self, sender: Sender, call: Call, size: int) -> None:
         if len(self._sizes) >= _KNOWN_SENDERS:
             self._sizes.clear()
+        if sender not in self._sizes:
+            # After a large one, a slow machine gets longer. Or the next ones would pile up.
+            self._first_s = _FIRST_MESSAGE_S * (self._slowness.factor if size > WINDOW_BYTES else 1)
         self._sizes[sender] = size
         if self._first:
             for arrival in self._unknown.take_all(sender):
@@ -92,7 +97,7 @@ class Arrivals:
             _, call, start, _ = self._unknown.take(newest_sender=True)
             if not call.has_ended:
                 self._first = call
-                self._loop.call_later(_FIRST_MESSAGE_S, self._start_first, call)
+                self._loop.call_later(self._first_s, self._start_first, call)
                 start(call)
 
     def _start_large(self) -> None:
@@ -110,6 +115,6 @@ class Arrivals:
                 refuse(call, self._memory.refusal())
             else:
                 start(call)
-            self._due_s += size / _BYTES_A_SECOND
+            self._due_s += size / _BYTES_A_SECOND * self._slowness.factor
         if self._large.waiting:
             self._timer = self._loop.call_later(self._due_s - now_s, self._start_large)

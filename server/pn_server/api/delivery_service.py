@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from pn_common.errors import InvalidInputError, PreferenceNetError
 from pn_core.delivery.goals import Goal
 from pn_core.delivery.plan import GoalState
-from pn_core.delivery.standing import GoalStanding
-from pn_server.api.framing import reported_mechanism
+from pn_core.delivery.standing import GoalStanding, MemberStanding
+from pn_server.api.framing import delivery_part, reported_mechanism
 from pn_server.api.rpc import Method, unparsed
 from pn_server.api.transport import Call
 from pn_server.engine.delivery import Delivery, Steered, in_service
@@ -29,9 +29,7 @@ class DeliveryService:
         # One at a time: each takes a copy of the ledger, and then shares the GIL with auctions.
         self._judging, self._judge = asyncio.Lock(), Threads("judge delivery", threads=1)
 
-    async def GetDelivery(
-        self, request: pb.GetDeliveryRequest, call: Call
-    ) -> pb.GetDeliveryResponse:
+    async def GetDelivery(self, request: pb.GetDeliveryRequest, call: Call) -> bytes:
         if not 0 <= request.limit <= MAX_LISTED:
             raise InvalidInputError(f"limit must be from 0 to {MAX_LISTED:,}")
         version = self._steered(request.mechanism)[0]
@@ -46,10 +44,11 @@ class DeliveryService:
         )
         steerers = version.steering.steerers
 
-        def judged(reports: list[Callable[[], GoalStanding]]) -> pb.GetDeliveryResponse:
-            for steerer, report in zip(steerers, reports, strict=True):
-                response.goals.append(_goal_message(steerer.goal, report(), segments))
-            return response
+        def judged(reports: list[Callable[[], GoalStanding]]) -> bytes:
+            return response.SerializeToString() + b"".join(
+                delivery_part(_goal_message(steerer.goal, report(), segments))
+                for steerer, report in zip(steerers, reports, strict=True)
+            )
 
         async with self._judging:
             limit = request.limit or _USUALLY_LISTED
@@ -90,8 +89,9 @@ def _by_segment(segments: Sequence[str], exposure: Sequence[float]) -> dict[str,
     return dict(zip(segments, known, strict=True)) | ({"": unknown} if unknown else {})
 
 
-def _goal_message(goal: Goal, standing: GoalStanding, segments: Sequence[str]) -> pb.GoalStanding:
-    return pb.GoalStanding(
+def _goal_message(goal: Goal, standing: GoalStanding, segments: Sequence[str]) -> bytes:
+    """Serialized a member at a time, since protobuf keeps the GIL for the whole of a message."""
+    head = pb.GoalStanding(
         name=goal.name,
         kind=goal.kind,
         target=goal.target,
@@ -101,14 +101,19 @@ def _goal_message(goal: Goal, standing: GoalStanding, segments: Sequence[str]) -
         off_track=standing.off_track,
         out_of_reach=standing.out_of_reach,
         summary=standing.summary,
-        furthest=[
-            pb.BidderStanding(
-                bidder_id=member.name,
-                exposure=_by_segment(segments, member.exposure),
-                gap=member.gap,
-                state=_STATES[member.state],
-                score=member.score,
-            )
-            for member in standing.furthest
-        ],
+    )
+    members = (
+        pb.GoalStanding(furthest=[_member_message(member, segments)]).SerializeToString()
+        for member in standing.furthest
+    )
+    return head.SerializeToString() + b"".join(members)
+
+
+def _member_message(member: MemberStanding, segments: Sequence[str]) -> pb.BidderStanding:
+    return pb.BidderStanding(
+        bidder_id=member.name,
+        exposure=_by_segment(segments, member.exposure),
+        gap=member.gap,
+        state=_STATES[member.state],
+        score=member.score,
     )

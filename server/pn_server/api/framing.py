@@ -42,6 +42,7 @@ _Outline = message_type(
         _field("regret_check", _Field.TYPE_INT32),
     ],
 )
+_Delivery = message_type("Delivery", [_field("goals", _Field.TYPE_BYTES, pb.GetDeliveryResponse)])
 _Report = message_type("Report", [_field("mechanism", _Field.TYPE_BYTES, pb.ReportDeliveryRequest)])
 
 
@@ -66,6 +67,11 @@ def split_batch(message: bytes) -> list[bytes]:
 def join_batch(responses: list[bytes]) -> bytes:
     """A BatchRunAuctionsResponse of serialized responses. Several of these may be concatenated."""
     return bytes(_Batch(items=responses).SerializeToString())
+
+
+def delivery_part(goal: bytes) -> bytes:
+    """A GetDeliveryResponse of one serialized goal. Several of these may be concatenated."""
+    return bytes(_Delivery(goals=goal).SerializeToString())
 
 
 def outline(message: bytes) -> pb.RunAuctionRequest:

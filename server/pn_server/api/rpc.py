@@ -48,11 +48,12 @@ def unparsed[F: Callable[..., Any]](behaviour: F) -> F:
 
 
 class Router:
-    def __init__(self, tokens: Tokens | None, meter: Meter, memory: Memory) -> None:
+    def __init__(
+        self, tokens: Tokens | None, meter: Meter, memory: Memory, arrivals: Arrivals
+    ) -> None:
         self.tokens = tokens
         """May be replaced while the server runs."""
-        self.memory = memory
-        self.arrivals = Arrivals(memory)
+        self.memory, self.arrivals = memory, arrivals
         self.parsing = asyncio.Lock()
         self._meter = meter
         self._methods: dict[bytes, Method] = {}

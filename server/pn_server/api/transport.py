@@ -168,7 +168,7 @@ def _settle(done: asyncio.Future[None], event: Any) -> None:
 
 
 class Transport:
-    """A listening server. Its owner calls `take_in` while there is work, and then `rest`."""
+    """A listening server. While there is work its owner calls `take_in` and `start_some`."""
 
     def __init__(self, options: Sequence[tuple[str, int]], accept: Callable[[Call], None]) -> None:
         self._accept = accept
@@ -177,6 +177,8 @@ class Transport:
         self._server = cygrpc.Server(tuple(options), False)
         self._server.register_completion_queue(self._queue)
         self._stopping = self._resting = False
+        self.is_behind = False
+        """Whether `take_in` ran out of time before it ran out of events."""
         self._certificates: list[ServerCertificateConfiguration] = []
         self.reading: dict[Call, None] = {}
         """The calls that are waiting for a message, in the order that they began to."""
@@ -208,28 +210,25 @@ class Transport:
         self.rest()
 
     def take_in(self) -> bool:
-        """Handle what has happened, without waiting. Says whether anything had."""
-        until_s, handled = monotonic() + _TURN_S, False
-        while self._handle_events(until_s) or self._turns.waiting:
-            self._start_some()
-            handled = True
-            if monotonic() > until_s:
-                break
-        return handled
-
-    def _handle_events(self, until_s: float) -> bool:
-        handled = False
+        """Handle what has happened, without waiting. Says whether there was or is work."""
+        until_s, handled, self.is_behind = monotonic() + _TURN_S, False, False
         while (event := self._queue.poll(0)).completion_type != _NOTHING:
             event.tag(event)
             handled = True
             if monotonic() > until_s:
+                self.is_behind = True
                 break
-        return handled
+        return handled or self._turns.waiting > 0
 
-    def _start_some(self) -> None:
+    def start_some(self) -> None:
+        """Start or refuse the next calls that have been taken in."""
         for _ in range(min(self._turns.waiting, _STARTED_AT_ONCE)):
-            if not (call := self._turns.take()).has_ended:
-                self._accept(call)
+            self._start(self._turns.take())
+
+    def start_newest(self) -> None:
+        """Only the next call of the connection that was the last to begin waiting."""
+        if self._turns.waiting:
+            self._start(self._turns.take(newest_sender=True))
 
     def rest(self) -> None:
         if not self._resting:
@@ -246,6 +245,10 @@ class Transport:
         await stopped.wait()
         self._resting = True  # For good: a thread inside gRPC would crash the interpreter's exit.
 
+    def _start(self, call: Call) -> None:
+        if not call.has_ended:
+            self._accept(call)
+
     def _arrived(self, event: Any) -> None:
         if not self._stopping:
             self._server.request_call(self._queue, self._queue, self._arrived)
@@ -255,7 +258,7 @@ class Transport:
             if self._turns.waiting > _MANY_WAITING:
                 call.hold_back()
             if self._turns.waiting > _MOST_WAITING:
-                self._start_some()
+                self.start_some()
 
     def _wait(self, wake: Callable[[], None]) -> None:
         def hand_over(event: Any) -> None:

@@ -22,12 +22,11 @@ from pn_server.engine.reader import LOOP_US, Reader, Unloaded
 from pn_server.engine.record import PendingRecord
 from pn_server.engine.recorder import Recorder
 from pn_server.engine.shadows import Shadows
+from pn_server.engine.slowness import Slowness
 from pn_server.errors import ExpiredError, OverloadedError, for_caller
 from pn_server.settings import MAX_ANSWER_BYTES
 from preferencenet.v1 import auction_pb2 as pb
 
-_TOLERANCE, _MOST_SLOWNESS = 1.25, 4.0
-"""How far over its estimate a slice may be before slices shrink, and the most that they shrink."""
 _STREAM_PART_BYTES = 2**20
 """A patient job is answered as soon as it has this much to send."""
 
@@ -44,14 +43,13 @@ class Engine:
         recorder: Recorder,
         queues: Queues,
         memory: Memory,
+        slowness: Slowness,
         transport: Transport,
     ) -> None:
-        self._reader, self._recorder = reader, recorder
+        self._reader, self._recorder, self._slowness = reader, recorder, slowness
         self.queues, self.memory = queues, memory
         self.helper = Helper(recorder)
         self._shadows = Shadows(recorder)
-        self._slowness = 1.0
-        """Recent slices' CPU time over their estimates. Slices shrink on a slower machine."""
         self.pacer = Pacer(transport, self._compute, queues)
 
     def submit(self, job: Job) -> None:
@@ -77,11 +75,13 @@ class Engine:
             return self._shadows.run_some()
         jobs: list[Job] = []
         try:
-            self._run_slice(queue, jobs, slice_us / self._slowness)
+            self._run_slice(queue, jobs, slice_us / self._slowness.factor)
         except Exception as error:  # A bug must not leave its callers waiting.
             refusal = for_caller(error)
             for job in jobs:
                 self._refuse(job, refusal)
+        for job in queue.overdue():
+            self._refuse(job, queue.refusal())
         return True
 
     def _run_slice(self, queue: Queue, jobs: list[Job], slice_us: float) -> None:
@@ -89,7 +89,7 @@ class Engine:
         groups: dict[Bundle, list[Auction]] = {}
         room_us = slice_us
         now_s, cpu_s = monotonic(), thread_time()
-        while queue.jobs and (not jobs or queue.jobs[0].queued_us <= room_us):
+        while queue.has_call_within(room_us if jobs else math.inf):
             job = queue.pop()
             if job.is_over or job.deadline_s <= now_s:
                 self.cancel(job)
@@ -114,8 +114,7 @@ class Engine:
                 whole.append(job)
         self._commit(shared, whole)
         if (estimate_us := slice_us - room_us) > slice_us / 2:  # A short one is mostly overhead.
-            slowness = (thread_time() - cpu_s) * 1e6 / estimate_us / _TOLERANCE
-            self._slowness = min(max((3 * self._slowness + slowness) / 4, 1.0), _MOST_SLOWNESS)
+            self._slowness.note(estimate_us, (thread_time() - cpu_s) * 1e6)
 
     def _take(
         self, job: Job, queue: Queue, room_us: float, groups: dict[Bundle, list[Auction]]

@@ -15,7 +15,7 @@ from pn_server.engine.queues import SLICE_US, Queues
 from pn_server.engine.rush import Rush
 
 _LEAST_GATHER_S, _MOST_GATHER_S = 0.002, 0.008
-_GATHER_RATIO = 4
+_MOST_CATCH_UP_S = 0.025
 
 
 class Pacer:
@@ -27,12 +27,12 @@ class Pacer:
         self._loop = asyncio.get_running_loop()
         self._rush = Rush()
         self._awake = self._paused = False
-        self._gathering_since_s, self._gather_s = 0.0, _LEAST_GATHER_S
+        self._gather(0.0)
 
     def wake(self) -> None:
         if not self._awake:
             self._awake = True
-            self._gathering_since_s, self._gather_s = monotonic(), _LEAST_GATHER_S
+            self._gather(0.0)
             self._loop.call_soon(self._turn)
 
     @contextmanager
@@ -48,16 +48,15 @@ class Pacer:
     def _turn(self) -> None:
         busy = True  # A fault in one turn must not stop the server.
         try:
-            arriving = self._take_in()
-            if not arriving or self._has_gathered_enough():
-                if len(self._queues) > 1:
-                    self._rush.prolong()
-                started_s = monotonic()
-                # Long slices cost less for each call, but any call still to be taken in waits.
-                slice_us = SLICE_US / 2 if arriving else SLICE_US
-                busy = (not self._paused and self._compute(slice_us)) or arriving
-                self._gathering_since_s = now_s = monotonic()
-                self._gather_s = max(now_s - started_s, _LEAST_GATHER_S)
+            if not self._take_in():
+                busy = self._run_slice(SLICE_US)
+            elif self._is_catching_up():
+                self._transport.start_newest()
+            elif not self._has_started or monotonic() < self._since_s + self._gather_s:
+                self._has_started = True
+                self._transport.start_some()
+            else:  # Long slices cost less for each call, but any call still to be taken in waits.
+                self._run_slice(SLICE_US / 2)
         finally:
             self._awake = busy
             if busy:
@@ -65,15 +64,26 @@ class Pacer:
             else:
                 self._transport.rest()
 
-    def _has_gathered_enough(self) -> bool:
-        """Under a flood, taking in lasts as long as the last slice did, or until a call overtakes.
+    def _is_catching_up(self) -> bool:
+        """gRPC's events come in one line for all connections, so a backlog of them delays everyone.
 
-        It may last longer while no small call is queued, since one could be among those still to
-        be taken in.
+        Answers and refusals would only add to it. A lone call that is in does not wait for long.
         """
-        ratio = 1 if self._queues.small.jobs else _GATHER_RATIO
-        until_s = self._gathering_since_s + min(self._gather_s * ratio, _MOST_GATHER_S)
-        return bool(self._queues.overtaking.jobs) or monotonic() > until_s
+        most_s = self._gather_s if self._queues.small.lone else _MOST_CATCH_UP_S
+        return self._transport.is_behind and monotonic() < self._since_s + most_s
+
+    def _run_slice(self, slice_us: float) -> bool:
+        if len(self._queues) > 1:
+            self._rush.prolong()
+        started_s = monotonic()
+        had_work = not self._paused and self._compute(slice_us)
+        self._gather(monotonic() - started_s)
+        return had_work
+
+    def _gather(self, seconds: float) -> None:
+        """Under a flood, calls are started or refused for as long as the last slice took."""
+        self._since_s, self._has_started = monotonic(), False
+        self._gather_s = min(max(seconds, _LEAST_GATHER_S), _MOST_GATHER_S)
 
     def _take_in(self) -> bool:
         if self._transport.take_in():

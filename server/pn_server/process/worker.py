@@ -19,6 +19,7 @@ from pn_core.auction_log.writing import LogWriter
 from pn_core.bundles.models import Models
 from pn_core.bundles.runtime import use_device
 from pn_core.labels.store import LabelStore
+from pn_server.api.arrivals import Arrivals
 from pn_server.api.auction_service import AuctionService
 from pn_server.api.delivery_service import DeliveryService
 from pn_server.api.label_service import LabelService
@@ -36,6 +37,7 @@ from pn_server.engine.reader import Reader
 from pn_server.engine.recorder import Recorder
 from pn_server.engine.registry import Registry
 from pn_server.engine.side_process import SideProcess
+from pn_server.engine.slowness import Slowness
 from pn_server.engine.store_process import STORE_DUTIES
 from pn_server.process.address import Address, cannot_listen
 from pn_server.process.grpc_options import grpc_options
@@ -106,9 +108,10 @@ class _Worker:
         self._goals = DeliveryMetrics(self._delivery)
         recorder = Recorder(self._meter, self._log, self._delivery)
         memory, queues = Memory(), Queues(settings.max_wait_ms * 1000, settings.max_queue)
-        self._router = Router(security.tokens, self._meter, memory)
+        reader, slowness = Reader(self._registry), Slowness()
+        self._router = Router(security.tokens, self._meter, memory, Arrivals(memory, slowness))
         self._transport = Transport(grpc_options(settings), self._router.accept)
-        self._engine = Engine(Reader(self._registry), recorder, queues, memory, self._transport)
+        self._engine = Engine(reader, recorder, queues, memory, slowness, self._transport)
         self._auctions = AuctionService(self._registry, self._engine)
         self._add_services(self._router)
 
