@@ -9,6 +9,7 @@ import pytest
 
 from pn_server.api.wire import read_request, write_result
 from pn_server.engine import memory
+from pn_server.engine.reader import LOOP_US, Reader
 from pn_server.settings import MAX_ANSWER_BYTES
 from preferencenet.v1 import auction_pb2 as pb
 from tests.server.calls import (
@@ -76,6 +77,19 @@ def test_a_batch_whose_answer_would_be_too_long_is_refused_and_a_stream_is_not(s
     sizes = [answer.ByteSize() for answer in server.auctions.StreamAuctions(iter(sent))]
     assert len(sizes) == len(sent)
     assert sum(sizes) > MAX_ANSWER_BYTES
+
+
+def test_bids_that_are_too_many_for_the_event_loop_are_not_even_read_there():
+    def read(sent):
+        job = Mock(messages=[sent.SerializeToString()])
+        job.routes.get().canary = None
+        job.routes.get().current.cost_us.return_value = 0
+        auction = Reader(Mock()).read(job, 0, size_us=0)
+        return auction.request.size, auction.cost_us > LOOP_US
+
+    assert read(large.bids(4096)) == (0, True)
+    assert read(large.bids(800)) == (800, False)
+    assert read(large.candidates(4096)) == (4096, False)
 
 
 def test_small_calls_overtake_a_long_batch_and_a_large_auction(server, wide):

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections import Counter
+from contextlib import ExitStack
 from types import SimpleNamespace
 from unittest.mock import AsyncMock, Mock
 
@@ -15,6 +16,7 @@ from pn_server.engine.memory import Memory
 from pn_server.engine.meter import Meter
 from pn_server.engine.slowness import Slowness
 from preferencenet.v1 import auction_pb2 as pb
+from preferencenet.v1.auction_pb2_grpc import AuctionServiceStub
 from tests.server.calls import big_batch, helper_of, refused, request, send_one_thorough
 from tests.support.server import eventually, running_server
 
@@ -60,6 +62,24 @@ def test_a_flood_of_unary_calls_is_answered_or_refused_but_never_cancelled(model
         calls = [send.future(request()) for _ in range(4000)]
         process.resume()
         assert {call.code().name for call in calls} == {"OK", "RESOURCE_EXHAUSTED"}
+
+
+def test_a_crowd_of_connections_is_answered_or_refused_and_only_answers_count(models, labels_url):
+    options = [("grpc.use_local_subchannel_pool", 1)]
+    with (
+        running_server(models.root, labels_url, "--max-wait-ms", 5, *METRICS) as server,
+        ExitStack() as stack,
+    ):
+        channels = [grpc.insecure_channel(server.address, options) for _ in range(200)]
+        sends = [AuctionServiceStub(stack.enter_context(each)).RunAuction for each in channels]
+        assert all(send(request()).auction_id for send in sends)
+        process = psutil.Process(server.process.pid)
+        process.suspend()
+        calls = [send.future(request(), timeout=60) for send in sends * 10]
+        process.resume()
+        codes = Counter(call.code().name for call in calls)
+        assert codes.keys() <= {"OK", "RESOURCE_EXHAUSTED"}
+        assert server.metric("pn_auctions_total") == 200 + codes["OK"] > 200
 
 
 def test_threads_take_turns_only_while_calls_overlap(models, labels_url):

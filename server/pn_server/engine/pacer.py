@@ -27,7 +27,9 @@ class Pacer:
         self._loop = asyncio.get_running_loop()
         self._rush = Rush()
         self._awake = self._paused = False
-        self._gather(0.0)
+        self._since_s, self._gather_s = 0.0, _LEAST_GATHER_S
+        self._has_started = False
+        """Whether the waiting calls have had a turn to start since the last slice."""
 
     def wake(self) -> None:
         if not self._awake:
@@ -48,15 +50,19 @@ class Pacer:
     def _turn(self) -> None:
         busy = True  # A fault in one turn must not stop the server.
         try:
-            if not self._take_in():
+            is_arriving = self._take_in()
+            gathered_s = monotonic() - self._since_s
+            if not is_arriving:
                 busy = self._run_slice(SLICE_US)
-            elif self._is_catching_up():
+            elif self._is_catching_up(gathered_s):
                 self._transport.start_newest()
-            elif not self._has_started or monotonic() < self._since_s + self._gather_s:
+            elif not self._has_started or gathered_s < self._gather_s:
                 self._has_started = True
                 self._transport.start_some()
-            else:  # Long slices cost less for each call, but any call still to be taken in waits.
+            elif self._queues.small.lone:
                 self._run_slice(SLICE_US / 2)
+            else:  # Calls are still coming, so compute for about as long as was spent on them.
+                self._run_slice(min(max(gathered_s * 1e6, SLICE_US / 2), SLICE_US))
         finally:
             self._awake = busy
             if busy:
@@ -64,13 +70,13 @@ class Pacer:
             else:
                 self._transport.rest()
 
-    def _is_catching_up(self) -> bool:
+    def _is_catching_up(self, gathered_s: float) -> bool:
         """gRPC's events come in one line for all connections, so a backlog of them delays everyone.
 
         Answers and refusals would only add to it. A lone call that is in does not wait for long.
         """
         most_s = self._gather_s if self._queues.small.lone else _MOST_CATCH_UP_S
-        return self._transport.is_behind and monotonic() < self._since_s + most_s
+        return self._transport.is_behind and gathered_s < most_s
 
     def _run_slice(self, slice_us: float) -> bool:
         if len(self._queues) > 1:

@@ -13,6 +13,8 @@ LOOP_US = 10_000.0
 """An auction that costs more than this does not run on the event loop."""
 LOOP_BYTES = 256 * 2**10
 """Nor is a longer message parsed there."""
+_LOOP_BID_BYTES = LOOP_BYTES // 4
+"""Bids take several times as long to read as candidates, and so many would not run there anyway."""
 
 
 class Unloaded(Exception):
@@ -27,9 +29,8 @@ class Reader:
     def read(self, job: Job, position: int, size_us: float) -> Auction:
         """The request of a message that is too long has only the fields that choose a version."""
         content = job.messages[position]
-        if len(content) <= LOOP_BYTES:
-            message = parse(pb.RunAuctionRequest, content)
-        else:
+        message = parse(pb.RunAuctionRequest, content) if len(content) <= LOOP_BYTES else None
+        if message is None or (len(content) > _LOOP_BID_BYTES and message.bids):
             message, size_us = outline(content), LOOP_US + len(content) * BYTE_US
         request = read_request(message)
         if version := message.mechanism_version:
