@@ -17,7 +17,6 @@ from pn_server.turns import Turns
 def clock(monkeypatch):
     clock = SimpleNamespace(wall_s=0.0, cpu_s=0.0)
     monkeypatch.setattr("pn_server.engine.pacer.monotonic", lambda: clock.wall_s)
-    monkeypatch.setattr("pn_server.engine.queues.monotonic", lambda: clock.wall_s)
     monkeypatch.setattr("pn_server.engine.queues.process_time", lambda: clock.cpu_s)
     return clock
 
@@ -66,16 +65,18 @@ def test_a_small_call_overtakes_large_ones_but_cannot_starve_them():
     assert turns == [["small"], ["large"]]
 
 
-def test_a_burst_waits_behind_itself_and_a_longer_flood_is_refused(clock):
+def test_a_burst_waits_behind_itself_and_a_longer_flood_is_refused():
     queues = Queues(wait_us=10_000, most_calls=1000)
     admit(queues, *["burst"] * 500)
-    clock.wall_s = 1.0
+    for _ in range(600):
+        admit(queues, "burst")
+        queues.small.pop()
     with pytest.raises(OverloadedError, match="full, with 500 small calls"):
         queues.require_place("burst")
     admit(queues, "idle")
     with pytest.raises(OverloadedError):
         queues.require_place("idle")
-    assert next_turn(queues) == ["burst", "burst", "idle", *["burst"] * 498]
+    assert next_turn(queues) == ["idle", *["burst"] * 500]
     admit(queues, *["burst"] * 1000)
     assert not queues.small.has_place("burst")
 

@@ -6,7 +6,7 @@ Each is bounded by its calls' estimated CPU time, so a flood of one size fills o
 import math
 from collections import OrderedDict, deque
 from collections.abc import Iterator
-from time import monotonic, process_time
+from time import process_time
 
 from pn_server.engine.jobs import Job
 from pn_server.errors import OverloadedError
@@ -17,8 +17,6 @@ SLICE_US = 8000.0
 SMALL_US = 320.0
 _MEDIUM_WAITS, _LARGE_WAITS = 10, 200
 """How many times longer than a small call the others may wait."""
-_BURST_S = 0.25
-"""For so long after the small queue has filled, further calls may be a burst that soon ends."""
 _FEW_LONE = 16
 """So many lone calls are no flood, and are never refused for their wait."""
 
@@ -72,7 +70,8 @@ class Queue:
 class SmallQueue(Queue):
     """A lone call is one whose connection has no other here. Those get every second turn.
 
-    A burst may overfill the queue. A longer flood is refused, until the queue has been empty.
+    A burst may overfill it, by as many calls as it may hold at all. A longer flood is refused,
+    until the queue has been empty.
     """
 
     def __init__(self, wait_us: float, most_calls: int) -> None:
@@ -80,7 +79,8 @@ class SmallQueue(Queue):
         self.lone: OrderedDict[str, tuple[Job, float]] = OrderedDict()
         """By connection, with the worker's CPU time when each was queued."""
         self._is_lone_turn = True
-        self._burst_ends_s = math.inf
+        self._overfilled = 0
+        """The calls that it has taken while full, since it was last empty."""
 
     def __len__(self) -> int:
         return len(self.lone) + self._turns.waiting
@@ -89,7 +89,7 @@ class SmallQueue(Queue):
         if self._is_idle(peer):
             has_room = self.queued_us < self.wait_us or len(self.lone) * SMALL_US < self.wait_us
             return has_room and len(self.lone) < self._most_calls
-        has_room = self.queued_us < self.wait_us or monotonic() < self._burst_ends_s
+        has_room = self.queued_us < self.wait_us or self._overfilled < self._most_calls
         return has_room and len(self) < self._most_calls
 
     def has_call_within(self, room_us: float) -> bool:
@@ -115,12 +115,11 @@ class SmallQueue(Queue):
             self.lone[job.peer] = job, process_time()
         else:
             self._turns.add(job.peer, job)
-        if self.queued_us >= self.wait_us and self._burst_ends_s == math.inf:
-            self._burst_ends_s = monotonic() + _BURST_S
+        self._overfilled += self.queued_us - job.queued_us >= self.wait_us
 
     def _take(self) -> Job:
         if len(self) == 1:
-            self._burst_ends_s = math.inf
+            self._overfilled = 0
         is_lone = self.lone and (self._is_lone_turn or not self._turns.waiting)
         self._is_lone_turn = not is_lone
         if not is_lone:
