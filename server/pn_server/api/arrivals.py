@@ -53,6 +53,7 @@ class Arrivals:
         self._first: Call | None = None
         """The one of those whose message is arriving."""
         self._first_s = _FIRST_MESSAGE_S
+        """How long it may hold the others back."""
 
     def admit(self, arrival: Arrival) -> None:
         """Start a call now, or when it is its turn, or refuse it."""
@@ -76,7 +77,7 @@ class Arrivals:
         if len(self._sizes) >= _KNOWN_SENDERS:
             self._sizes.clear()
         if sender not in self._sizes:
-            # After a large one, a slow machine gets longer. Or the next ones would pile up.
+            # The next may be large too, and a slow machine needs longer to receive it.
             self._first_s = _FIRST_MESSAGE_S * (self._slowness.factor if size > WINDOW_BYTES else 1)
         self._sizes[sender] = size
         if self._first:

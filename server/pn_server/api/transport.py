@@ -168,7 +168,7 @@ def _settle(done: asyncio.Future[None], event: Any) -> None:
 
 
 class Transport:
-    """A listening server. While there is work its owner calls `take_in` and `start_some`."""
+    """A listening server. Its owner takes calls in and starts them, and calls `rest` when idle."""
 
     def __init__(self, options: Sequence[tuple[str, int]], accept: Callable[[Call], None]) -> None:
         self._accept = accept
