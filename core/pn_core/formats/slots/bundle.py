@@ -17,6 +17,8 @@ from pn_core.labels.grid import Grid
 from pn_core.records import Bid, RegretCheck, Request, Result, ResultOrError
 
 _AUCTION_US = 20.0
+_BID_US = 4.0
+"""Checking one bid, and writing its bidder's result."""
 _PRICE_US = 2.5
 """Reading one price, and writing its share or its rejection."""
 
@@ -77,7 +79,8 @@ class SlotsBundle(Bundle):
         prices = 0
         for bid in request.bids:
             prices += sent if (sent := len(bid.price_micros)) > slots else slots
-        return _AUCTION_US + prices * _PRICE_US + slots * rows * runs * design.cell_us
+        reading_us = bidders * _BID_US + prices * _PRICE_US
+        return _AUCTION_US + reading_us + slots * rows * runs * design.cell_us
 
     def warm_up(self) -> Self:
         super().warm_up()
