@@ -45,7 +45,8 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
     "--max-wait-ms",
     type=click.FloatRange(min=1),
     default=20,
-    help="The estimated work that may wait ahead of a small call before RESOURCE_EXHAUSTED.",
+    help="The estimated work that may wait ahead of a small call before RESOURCE_EXHAUSTED. "
+    "In a crowd of connections, a call that has waited this long is refused too.",
 )
 @option(
     "--max-connection-age-s",

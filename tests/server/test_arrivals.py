@@ -2,6 +2,7 @@
 
 import asyncio
 import queue
+from collections import Counter
 from unittest.mock import Mock
 
 import grpc
@@ -9,6 +10,7 @@ import pytest
 
 from pn_server.api.arrivals import Arrival, Arrivals
 from pn_server.api.auction_service import AuctionService
+from pn_server.api.transport import Call
 from pn_server.engine.memory import Memory
 from pn_server.engine.slowness import Slowness
 from pn_server.errors import UnavailableError
@@ -73,6 +75,19 @@ def test_a_stream_behind_silent_ones_is_answered(server):
             outbox.put(request())
             outbox.put(None)
             assert [bool(response.auction_id) for response in stream] == [True]
+
+
+def test_a_connection_is_quiet_until_it_has_five_calls_open_and_is_forgotten_after_its_last():
+    open_calls, event = Counter(), Mock()
+    calls = [Call(event, {}, open_calls) for _ in range(5)]
+    assert not any(call.is_quiet for call in calls)
+    for _ in range(2):
+        calls[0].finish(grpc.StatusCode.OK)
+    assert all(call.is_quiet for call in calls)
+    assert open_calls.total() == 4
+    for call in calls:
+        call.finish(grpc.StatusCode.OK)
+    assert not open_calls
 
 
 def test_a_stream_that_starts_after_the_server_began_to_stop_is_told_so():

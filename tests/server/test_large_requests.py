@@ -1,10 +1,13 @@
 """No request holds up the others, outlasts its deadline or gets an answer without bounds."""
 
 import asyncio
+import resource
 import time
 from collections import Counter
+from pathlib import Path
 from unittest.mock import Mock
 
+import psutil
 import pytest
 
 from pn_server.api.wire import read_request, write_result
@@ -80,16 +83,18 @@ def test_a_batch_whose_answer_would_be_too_long_is_refused_and_a_stream_is_not(s
 
 
 def test_bids_that_are_too_many_for_the_event_loop_are_not_even_read_there():
-    def read(sent):
+    def read(sent, slowness=1):
         job = Mock(messages=[sent.SerializeToString()])
         job.routes.get().canary = None
         job.routes.get().current.cost_us.return_value = 0
-        auction = Reader(Mock()).read(job, 0, size_us=0)
+        auction = Reader(Mock(), Mock(factor=slowness)).read(job, 0, size_us=0)
         return auction.request.size, auction.cost_us > LOOP_US
 
     assert read(large.bids(4096)) == (0, True)
     assert read(large.bids(800)) == (800, False)
     assert read(large.candidates(4096)) == (4096, False)
+    assert read(large.bids(800), slowness=4) == (0, True)
+    assert read(large.candidates(500), slowness=8) == (500, False)
 
 
 def test_small_calls_overtake_a_long_batch_and_a_large_auction(server, wide):
@@ -130,12 +135,33 @@ def test_a_flood_of_the_longest_messages_is_refused_before_it_fills_the_memory(m
     body = pb.RunAuctionRequest(mechanism="feed", currency="x" * 8_000_000).SerializeToString()
     with running_server(models.root, labels_url) as server:
         send = server.channel.unary_unary("/preferencenet.v1.AuctionService/RunAuction")
-        codes = Counter(call.code().name for call in [send.future(body) for _ in range(80)])
+        (helper := helper_of(server)).suspend()  # Or it might keep up with their arrival.
+        calls = [send.future(body) for _ in range(80)]
+        eventually(lambda: sum(call.done() for call in calls) > 40)
+        helper.resume()
+        codes = Counter(call.code().name for call in calls)
         assert codes.keys() == {"INVALID_ARGUMENT", "RESOURCE_EXHAUSTED"}
         with open(f"/proc/{server.process.pid}/status") as status:  # noqa: PTH123
             peak_kb = next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
         assert peak_kb < 500 * 1024
         assert server.auctions.RunAuction(large.bids(2000)).auction_id
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_the_longest_messages_need_no_new_pages_of_memory(models, labels_url, workers):
+    body = pb.RunAuctionRequest(mechanism="none", currency="x" * 8_000_000).SerializeToString()
+    options = "--workers", workers, "--metrics", "127.0.0.1:0"
+    with running_server(models.root, labels_url, *options) as server:
+        send = server.channel.unary_unary("/preferencenet.v1.AuctionService/RunAuction")
+        root = psutil.Process(server.process.pid)
+
+        def faults():
+            stats = [Path(f"/proc/{each.pid}/stat") for each in [root, *root.children()]]
+            return sum(int(each.read_text().rpartition(")")[2].split()[7]) for each in stats)
+
+        before = faults()
+        assert {send.future(body).code().name for _ in range(5)} == {"NOT_FOUND"}
+        assert faults() - before < len(body) / resource.getpagesize()
 
 
 @pytest.mark.parametrize(("ledger_mb", "refusals"), [(0, 8), (400, 0)])

@@ -30,6 +30,10 @@ class _CallJob(Job):
         Job.__init__(self, messages, size_bytes, routes, monotonic() + call.time_remaining())
         self._method, self._call, self.peer = method, call, call.peer
 
+    @property
+    def is_quiet(self) -> bool:
+        return self._call.is_quiet and not self.is_patient
+
     def fail(self, position: int, error: PreferenceNetError) -> None:
         response, request_id = pb.RunAuctionResponse(), ""
         with suppress(PreferenceNetError):

@@ -32,7 +32,7 @@ class AuctionService:
         self._is_stopping = False
         # Refusing a call before its request is received costs far less.
         self.checks: dict[str, Check] = {
-            "RunAuction": lambda call: engine.queues.require_place(call.peer),
+            "RunAuction": lambda call: engine.queues.require_place(call.is_quiet),
             "StreamAuctions": lambda _: engine.memory.require_room(),
         }
 

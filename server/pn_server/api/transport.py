@@ -7,6 +7,7 @@ Here the loop reads the core's completion queue itself, and a thread waits on it
 
 import asyncio
 import threading
+from collections import Counter
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from functools import partial
@@ -20,13 +21,14 @@ from grpc._cython import cygrpc  # type: ignore[attr-defined]
 from pn_server.turns import Turns
 
 _ACCEPTED_AT_ONCE = 64
-_STARTED_AT_ONCE = 32
+_QUIET_CALLS = 4
+"""A connection is quiet while it has no more than this many calls open."""
 _MANY_WAITING = 512
 """Past so many calls that wait for their turn, the memory that they take is worth guarding."""
 _MOST_WAITING = 8192
 """Past so many, further ones are left with gRPC for longer."""
 _TURN_S = 0.002
-"""How long events are handled before the event loop goes on to its other work."""
+"""How long events are handled, or calls started, before the event loop goes on to other work."""
 _NOTHING = cygrpc.CompletionType.queue_timeout
 
 
@@ -37,17 +39,23 @@ class Call:
     """Called if the call ends before `finish`, as when its deadline passes."""
     has_written = has_ended = _is_watched = False
 
-    def __init__(self, event: Any, reading: dict[Call, None]) -> None:
+    def __init__(self, event: Any, reading: dict[Call, None], open_calls: Counter[str]) -> None:
         self._call, self._details = event.call, event.call_details
         self.metadata: Sequence[tuple[str, str | bytes]] = event.invocation_metadata
         self.peer: str = event.call.peer()
         """The address and port at the other end of its connection."""
         self.started_s = monotonic()
-        self._reading = reading
+        self._reading, self._open_calls = reading, open_calls
+        open_calls[self.peer] += 1
 
     @property
     def path(self) -> bytes:
         return bytes(self._details.method)
+
+    @property
+    def is_quiet(self) -> bool:
+        """Whether its connection has so few calls open that it cannot be flooding the worker."""
+        return self._open_calls[self.peer] <= _QUIET_CALLS
 
     def time_remaining(self) -> float:
         """In seconds; centuries where the caller set no deadline."""
@@ -109,7 +117,7 @@ class Call:
     ) -> None:
         """End the call, unless it has ended. `sent` is called once gRPC lets go of the message."""
         if not self.has_ended:
-            self.has_ended, self.on_cancel = True, None
+            self._end()
             operations = self._sending(message)
             operations.append(cygrpc.SendStatusFromServerOperation(None, code.value[0], details, 0))
             if not self._is_watched:
@@ -145,10 +153,18 @@ class Call:
         return done
 
     def _closed(self, _: object) -> None:
+        if not self.has_ended:
+            stop = self.on_cancel
+            self._end()
+            if stop:
+                stop()
+
+    def _end(self) -> None:
+        self.has_ended, self.on_cancel = True, None
         self._reading.pop(self, None)
-        stop, self.on_cancel, self.has_ended = self.on_cancel, None, True
-        if stop:
-            stop()
+        self._open_calls[self.peer] -= 1
+        if not self._open_calls[self.peer]:
+            self._open_calls.pop(self.peer)
 
 
 def _after(then: Callable[[], None], _: object) -> None:
@@ -182,10 +198,11 @@ class Transport:
         self._certificates: list[ServerCertificateConfiguration] = []
         self.reading: dict[Call, None] = {}
         """The calls that are waiting for a message, in the order that they began to."""
+        self._open_calls: Counter[str] = Counter()
         self._may_wait = threading.Semaphore(0)
         self._turns: Turns[Call] = Turns()
         """gRPC hands calls over in the order that they came. Taking one is quick, but even refusing
-        it is not. So all of them are taken at once, and wait here."""
+        it is not. So all of them are taken at once, and those of busy connections wait here."""
 
     def bind(self, address: str, key_and_certificate: tuple[bytes, bytes] | None) -> bool:
         credentials = None
@@ -222,13 +239,9 @@ class Transport:
 
     def start_some(self) -> None:
         """Start or refuse the next calls that have been taken in."""
-        for _ in range(min(self._turns.waiting, _STARTED_AT_ONCE)):
+        until_s = monotonic() + _TURN_S / 2
+        while self._turns.waiting and monotonic() < until_s:
             self._start(self._turns.take())
-
-    def start_newest(self) -> None:
-        """Only the next call of the connection that was the last to begin waiting."""
-        if self._turns.waiting:
-            self._start(self._turns.take(newest_sender=True))
 
     def rest(self) -> None:
         if not self._resting:
@@ -252,13 +265,17 @@ class Transport:
     def _arrived(self, event: Any) -> None:
         if not self._stopping:
             self._server.request_call(self._queue, self._queue, self._arrived)
-        if event.success:
-            call = Call(event, self.reading)
-            self._turns.add(call.peer, call)
-            if self._turns.waiting > _MANY_WAITING:
-                call.hold_back()
-            if self._turns.waiting > _MOST_WAITING:
-                self.start_some()
+        if not event.success:
+            return
+        call = Call(event, self.reading, self._open_calls)
+        if call.is_quiet and call.peer not in self._turns.lines:
+            self._start(call)
+            return
+        self._turns.add(call.peer, call)
+        if self._turns.waiting > _MANY_WAITING:
+            self.reading[call] = None  # gRPC gathers the start of its message meanwhile.
+        if self._turns.waiting > _MOST_WAITING:
+            self._start(self._turns.take())
 
     def _wait(self, wake: Callable[[], None]) -> None:
         def hand_over(event: Any) -> None:

@@ -18,17 +18,18 @@ from pn_server.engine.jobs import BYTE_US, MESSAGE_US, Auction, Job
 from pn_server.engine.memory import SMALL_BYTES, Memory
 from pn_server.engine.pacer import Pacer
 from pn_server.engine.queues import Queue, Queues
-from pn_server.engine.reader import LOOP_US, Reader, Unloaded
+from pn_server.engine.reader import Reader, Unloaded
 from pn_server.engine.record import PendingRecord
 from pn_server.engine.recorder import Recorder
 from pn_server.engine.shadows import Shadows
-from pn_server.engine.slowness import Slowness
 from pn_server.errors import ExpiredError, OverloadedError, for_caller
 from pn_server.settings import MAX_ANSWER_BYTES
 from preferencenet.v1 import auction_pb2 as pb
 
 _STREAM_PART_BYTES = 2**20
 """A patient job is answered as soon as it has this much to send."""
+_HANDOVER_US = 200.0
+"""What it costs the event loop to have a thread or the helper do a step."""
 
 
 class Engine:
@@ -43,10 +44,9 @@ class Engine:
         recorder: Recorder,
         queues: Queues,
         memory: Memory,
-        slowness: Slowness,
         transport: Transport,
     ) -> None:
-        self._reader, self._recorder, self._slowness = reader, recorder, slowness
+        self._reader, self._recorder = reader, recorder
         self.queues, self.memory = queues, memory
         self.helper = Helper(recorder)
         self._shadows = Shadows(recorder)
@@ -75,7 +75,7 @@ class Engine:
             return self._shadows.run_some()
         jobs: list[Job] = []
         try:
-            self._run_slice(queue, jobs, slice_us / self._slowness.factor)
+            self._run_slice(queue, jobs, queue.room_us(slice_us))
         except Exception as error:  # A bug must not leave its callers waiting.
             refusal = for_caller(error)
             for job in jobs:
@@ -114,13 +114,14 @@ class Engine:
                 whole.append(job)
         self._commit(shared, whole)
         if (estimate_us := slice_us - room_us) > slice_us / 2:  # A short one is mostly overhead.
-            self._slowness.note(estimate_us, (thread_time() - cpu_s) * 1e6)
+            queue.slowness.note(estimate_us, (thread_time() - cpu_s) * 1e6)
 
     def _take(
         self, job: Job, queue: Queue, room_us: float, groups: dict[Bundle, list[Auction]]
     ) -> float:
         """Move a job's next auctions into the slice, and give what that is expected to cost."""
         messages, start, read = job.messages, job.position, self._reader.read
+        loop_us = self._reader.loop_us
         spent_us = by_size_us = next_scale = 0.0
         for position in range(start, len(messages)):
             size = len(messages[position])
@@ -131,17 +132,18 @@ class Engine:
                 auction = job.next_auction or read(job, position, size_us)
             except Unloaded as version:
                 self._wait_for(job, self._reader.load(job, *version.args))
+                spent_us += size_us + _HANDOVER_US
                 break
             except PreferenceNetError as error:
                 job.fail(position, error)
                 spent_us += size_us
             else:
                 cost_us, job.next_auction = auction.cost_us, None
-                if cost_us > LOOP_US or auction.bundle.is_slow(auction.request):
+                if cost_us > loop_us or auction.bundle.is_slow(auction.request):
                     self._wait_for(job, self._run_apart(auction))
-                    spent_us, next_scale = spent_us + size_us, 1.0
+                    spent_us, next_scale = spent_us + size_us + _HANDOVER_US, 1.0
                     break
-                if cost_us > queue.largest_us or (spent_us and spent_us + cost_us > LOOP_US):
+                if cost_us > queue.largest_us or (spent_us and spent_us + cost_us > loop_us):
                     next_scale = cost_us / size_us
                     # A large request is read again later, since once read it takes much memory.
                     job.next_auction = auction if size <= SMALL_BYTES else None

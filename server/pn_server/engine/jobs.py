@@ -34,6 +34,8 @@ class Job(ABC):
     """How many times more its auctions have cost than their size suggested."""
     queued_us = 0.0
     """What it counts for in its queue."""
+    queued_cpu_s = 0.0
+    """The worker's CPU time when it was queued, if that queue limits its wait."""
     is_admitted = False
     """Whether it has passed admission at its real cost, and not only by its size."""
     answer_bytes = 0
@@ -67,6 +69,11 @@ class Job(ABC):
         """An estimate of the CPU time that it still needs."""
         unread = len(self.messages) - self.position
         return _CALL_US + self.scale * (unread * MESSAGE_US + self.unread_bytes * BYTE_US)
+
+    @property
+    def is_quiet(self) -> bool:
+        """Whether its connection now has few calls open."""
+        return False
 
     def is_late(self, now_s: float) -> bool:
         """Whether its answer could no longer reach the caller in time."""

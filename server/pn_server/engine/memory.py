@@ -1,15 +1,14 @@
 """Keeping a flood of large messages from filling a worker's memory."""
 
 import asyncio
-import ctypes
 import logging
 from collections.abc import Callable
-from contextlib import suppress
 
 import psutil
 from grpc import StatusCode
 
 from pn_server.api.transport import Transport
+from pn_server.engine import heap
 from pn_server.errors import OverloadedError
 
 _log = logging.getLogger(__name__)
@@ -91,10 +90,5 @@ class ArrivalGuard:
             )
         if calls[_KEPT_READS:] and (self._trimming is None or self._trimming.done()):
             _log.warning("refused messages for want of memory", extra={"mb": size_bytes >> 20})
-            self._trimming = asyncio.get_running_loop().run_in_executor(None, _trim)
-
-
-def _trim() -> None:
-    """glibc keeps freed memory, and then the process's size would hide the next flood."""
-    with suppress(AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)
+            # Otherwise the process's size would hide the next flood.
+            self._trimming = asyncio.get_running_loop().run_in_executor(None, heap.trim)

@@ -1,7 +1,7 @@
 """When to take calls in, and when to compute them.
 
-Taking in comes first, until no call is waiting. So a lone call is computed at once, calls that came
-during one slice form the next, and those that find their queue full are refused promptly.
+Taking in comes first, until no call is waiting. So a single call is computed at once, calls that
+came during one slice form the next, and those that find their queue full are refused promptly.
 """
 
 import asyncio
@@ -52,15 +52,19 @@ class Pacer:
         try:
             is_arriving = self._take_in()
             gathered_s = monotonic() - self._since_s
-            if not is_arriving:
+            if self._transport.is_behind and gathered_s < _MOST_CATCH_UP_S:
+                # gRPC's events come in one line for all connections, so a backlog of them delays
+                # everyone, and hides which are busy. Answers and refusals would only add to it.
+                return
+            self._queues.move_busy()
+            if self._queues.quiet.goes_first():
+                if not is_arriving or gathered_s >= _LEAST_GATHER_S:
+                    busy = self._run_slice(SLICE_US / 2)
+            elif not is_arriving:
                 busy = self._run_slice(SLICE_US)
-            elif self._is_catching_up(gathered_s):
-                self._transport.start_newest()
             elif not self._has_started or gathered_s < self._gather_s:
                 self._has_started = True
                 self._transport.start_some()
-            elif self._queues.small.lone:
-                self._run_slice(SLICE_US / 2)
             else:  # Calls are still coming, so compute for about as long as was spent on them.
                 self._run_slice(min(max(gathered_s * 1e6, SLICE_US / 2), SLICE_US))
         finally:
@@ -69,14 +73,6 @@ class Pacer:
                 self._loop.call_soon(self._turn)
             else:
                 self._transport.rest()
-
-    def _is_catching_up(self, gathered_s: float) -> bool:
-        """gRPC's events come in one line for all connections, so a backlog of them delays everyone.
-
-        Answers and refusals would only add to it. A lone call that is in does not wait for long.
-        """
-        most_s = self._gather_s if self._queues.small.lone else _MOST_CATCH_UP_S
-        return self._transport.is_behind and gathered_s < most_s
 
     def _run_slice(self, slice_us: float) -> bool:
         if len(self._queues) > 1:

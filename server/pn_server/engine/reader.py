@@ -6,15 +6,16 @@ from pn_server.api.framing import outline, parse
 from pn_server.api.wire import read_request
 from pn_server.engine.jobs import BYTE_US, Auction, Job
 from pn_server.engine.registry import Registry
+from pn_server.engine.slowness import Slowness
 from pn_server.engine.threads import Threads
 from preferencenet.v1 import auction_pb2 as pb
 
 LOOP_US = 10_000.0
 """An auction that costs more than this does not run on the event loop."""
-LOOP_BYTES = 256 * 2**10
-"""Nor is a longer message parsed there."""
-_LOOP_BID_BYTES = LOOP_BYTES // 4
-"""Bids take several times as long to read as candidates, and so many would not run there anyway."""
+_READ_BYTE_US = 0.04
+"""Nor is a message read there that would cost more than that, at this much for each byte."""
+_BIDS_TIMES = 4
+"""Bids take so many times as long to read as candidates."""
 
 
 class Unloaded(Exception):
@@ -22,15 +23,21 @@ class Unloaded(Exception):
 
 
 class Reader:
-    def __init__(self, registry: Registry) -> None:
-        self._registry = registry
+    def __init__(self, registry: Registry, slowness: Slowness) -> None:
+        self._registry, self._slowness = registry, slowness
         self._loaders = Threads("load a version")
+
+    @property
+    def loop_us(self) -> float:
+        """The estimate of an auction that takes LOOP_US on this machine."""
+        return LOOP_US / self._slowness.factor
 
     def read(self, job: Job, position: int, size_us: float) -> Auction:
         """The request of a message that is too long has only the fields that choose a version."""
         content = job.messages[position]
-        message = parse(pb.RunAuctionRequest, content) if len(content) <= LOOP_BYTES else None
-        if message is None or (len(content) > _LOOP_BID_BYTES and message.bids):
+        most_bytes = self.loop_us / _READ_BYTE_US
+        message = parse(pb.RunAuctionRequest, content) if len(content) <= most_bytes else None
+        if message is None or (len(content) * _BIDS_TIMES > most_bytes and message.bids):
             message, size_us = outline(content), LOOP_US + len(content) * BYTE_US
         request = read_request(message)
         if version := message.mechanism_version:

@@ -15,6 +15,7 @@ from queue import Empty, SimpleQueue
 
 from pn_common.errors import PreferenceNetError
 from pn_server.api.security import Security
+from pn_server.engine import heap
 from pn_server.process.address import Address
 from pn_server.process.logs import configure_logs
 from pn_server.process.metrics import SILENCE_S, MetricTotals, Report
@@ -39,6 +40,7 @@ class _Worker:
 
 def _work(settings: Settings, address: Address, security: Security, pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Until it listens; Ctrl-C reaches the supervisor.
+    heap.keep_freed_memory()
     configure_logs()
     try:
         from pn_server.process.worker import serve

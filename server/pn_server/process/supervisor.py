@@ -4,6 +4,7 @@ import logging
 import os
 
 from pn_server.api.security import Security
+from pn_server.engine import heap
 from pn_server.process.address import Address, claim
 from pn_server.process.logs import configure_logs
 from pn_server.process.metrics import MetricTotals, Report, serve_metrics
@@ -14,6 +15,7 @@ _log = logging.getLogger(__name__)
 
 
 def supervise(settings: Settings) -> None:
+    heap.keep_freed_memory()
     configure_logs()
     # Each worker is meant to fill one core; BLAS would start a thread for every core in each.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -26,6 +26,7 @@ from pn_server.api.label_service import LabelService
 from pn_server.api.rpc import Router
 from pn_server.api.security import Security
 from pn_server.api.transport import Transport
+from pn_server.engine import heap
 from pn_server.engine.delivery import Delivery
 from pn_server.engine.delivery_metrics import DeliveryMetrics
 from pn_server.engine.engine import Engine
@@ -55,6 +56,7 @@ _SERVING = health_pb2.HealthCheckResponse.SERVING
 _NOT_SERVING = health_pb2.HealthCheckResponse.NOT_SERVING
 _RELOAD_EVERY_S = 0.2
 _JUDGE_EVERY_S = 1.0
+_TRIAL_EVERY_S = 1.0
 _RETAIN_EVERY_S = 2.0
 _LAST_WRITES_S = 2.0
 _PING_EVERY_S = 1.0
@@ -107,11 +109,13 @@ class _Worker:
         self._delivery = Delivery(settings.delivery, self._stores)
         self._goals = DeliveryMetrics(self._delivery)
         recorder = Recorder(self._meter, self._log, self._delivery)
-        memory, queues = Memory(), Queues(settings.max_wait_ms * 1000, settings.max_queue)
-        reader, slowness = Reader(self._registry), Slowness()
+        memory, slowness = Memory(), Slowness()
+        self._slowness = slowness
+        queues = Queues(settings.max_wait_ms * 1000, settings.max_queue, slowness)
+        reader = Reader(self._registry, slowness)
         self._router = Router(security.tokens, self._meter, memory, Arrivals(memory, slowness))
         self._transport = Transport(grpc_options(settings), self._router.accept)
-        self._engine = Engine(reader, recorder, queues, memory, slowness, self._transport)
+        self._engine = Engine(reader, recorder, queues, memory, self._transport)
         self._auctions = AuctionService(self._registry, self._engine)
         self._add_services(self._router)
 
@@ -126,6 +130,8 @@ class _Worker:
         with suppress(TimeoutError):  # Auctions do not wait long for a database that hangs.
             await asyncio.wait_for(self._pinged.wait(), _FIRST_PING_WAIT_S)
         await self._delivery.start(self._registry.routes)
+        guard = ArrivalGuard(self._transport, self._delivery.size_bytes)
+        heap.reserve()
         gc.freeze()  # Otherwise a full collection walks every imported module in mid-call.
         gc.set_threshold(20_000)  # More than a batch of small auctions allocates.
         sys.setswitchinterval(0.0002)  # How long a background thread can keep the GIL from a call.
@@ -137,9 +143,8 @@ class _Worker:
             self._repeat(self._reload, _RELOAD_EVERY_S),
             self._repeat(self._send_report, REPORT_EVERY_S),
             self._repeat(self._judge_goals, _JUDGE_EVERY_S),
-            self._repeat(
-                ArrivalGuard(self._transport, self._delivery.size_bytes).watch, WATCH_EVERY_S
-            ),
+            self._repeat(self._slowness.time_trial, _TRIAL_EVERY_S),
+            self._repeat(guard.watch, WATCH_EVERY_S),
             self._repeat(self._delete_old_logs, _RETAIN_EVERY_S),
         ]
         await self._stopping.wait()
