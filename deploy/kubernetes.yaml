@@ -75,7 +75,7 @@ spec:
             preStop:
               exec: { command: [sleep, "5"] }
           resources:
-            requests: { cpu: "2", memory: 512Mi }
+            requests: { cpu: "2", memory: 1Gi }
             limits: { memory: 2Gi }
           securityContext:
             allowPrivilegeEscalation: false

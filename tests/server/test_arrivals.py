@@ -8,9 +8,9 @@ from unittest.mock import Mock
 import grpc
 import pytest
 
+from pn_server.api import transport
 from pn_server.api.arrivals import Arrival, Arrivals
 from pn_server.api.auction_service import AuctionService
-from pn_server.api.transport import Call
 from pn_server.engine.memory import Memory
 from pn_server.engine.slowness import Slowness
 from pn_server.errors import UnavailableError
@@ -79,7 +79,7 @@ def test_a_stream_behind_silent_ones_is_answered(server):
 
 def test_a_connection_is_quiet_until_it_has_five_calls_open_and_is_forgotten_after_its_last():
     open_calls, event = Counter(), Mock()
-    calls = [Call(event, {}, open_calls) for _ in range(5)]
+    calls = [transport.Call(event, {}, open_calls) for _ in range(5)]
     assert not any(call.is_quiet for call in calls)
     for _ in range(2):
         calls[0].finish(grpc.StatusCode.OK)
@@ -88,6 +88,28 @@ def test_a_connection_is_quiet_until_it_has_five_calls_open_and_is_forgotten_aft
     for call in calls:
         call.finish(grpc.StatusCode.OK)
     assert not open_calls
+
+
+def test_a_quiet_connection_passes_a_flood_that_came_first(monkeypatch):
+    peers, started = [*["flood"] * 50, "quiet"], []
+    core = Mock()
+    monkeypatch.setattr(transport, "cygrpc", core)
+    monkeypatch.setattr(transport, "monotonic", lambda: 0.0)
+    monkeypatch.setattr(transport, "threading", Mock())
+
+    async def check():
+        door = transport.Transport([], lambda call: started.append(call.peer))
+        door.start(wake=Mock())
+        arrived = core.Server().request_call.call_args.args[2]
+        events = [Mock(tag=arrived, **{"call.peer.return_value": peer}) for peer in peers]
+        nothing = Mock(completion_type=transport._NOTHING)
+        core.CompletionQueue().poll.side_effect = [*events, nothing]
+        assert door.take_in()
+        assert started == ["quiet"]
+        door.start_some()
+        assert started == ["quiet", *["flood"] * 50]
+
+    asyncio.run(check())
 
 
 def test_a_stream_that_starts_after_the_server_began_to_stop_is_told_so():

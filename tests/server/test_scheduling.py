@@ -153,6 +153,7 @@ def test_events_are_caught_up_on_before_more_work_but_cannot_stop_it(clock):
     assert steps_until_a_slice(clock, queues, 1000) == [*["behind"] * 9, "some", "behind"]
     admit(queues, "quiet", is_quiet=True)
     assert steps_until_a_slice(clock, queues, 0) == []
+    assert steps_until_a_slice(clock, queues, 1000) == ["behind"] * 3
 
 
 @pytest.mark.parametrize(("times", "factor"), [(0.5, 1), (1.2, 1), (2.5, 2), (100, 8)])

@@ -7,7 +7,7 @@ Here the loop reads the core's completion queue itself, and a thread waits on it
 
 import asyncio
 import threading
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from functools import partial
@@ -23,6 +23,8 @@ from pn_server.turns import Turns
 _ACCEPTED_AT_ONCE = 64
 _QUIET_CALLS = 4
 """A connection is quiet while it has no more than this many calls open."""
+_STARTED_WHILE_BEHIND = 2
+"""Quiet connections' calls, in a turn whose time is up. A crowd's would add to the backlog."""
 _MANY_WAITING = 512
 """Past so many calls that wait for their turn, the memory that they take is worth guarding."""
 _MOST_WAITING = 8192
@@ -194,7 +196,7 @@ class Transport:
         self._server.register_completion_queue(self._queue)
         self._stopping = self._resting = False
         self.is_behind = False
-        """Whether `take_in` ran out of time before it ran out of events."""
+        """Whether `take_in` has left events that should come before more work."""
         self._certificates: list[ServerCertificateConfiguration] = []
         self.reading: dict[Call, None] = {}
         """The calls that are waiting for a message, in the order that they began to."""
@@ -203,6 +205,8 @@ class Transport:
         self._turns: Turns[Call] = Turns()
         """gRPC hands calls over in the order that they came. Taking one is quick, but even refusing
         it is not. So all of them are taken at once, and those of busy connections wait here."""
+        self._quiet: deque[Call] = deque()
+        """The calls of quiet connections, which start as soon as the events have been handled."""
 
     def bind(self, address: str, key_and_certificate: tuple[bytes, bytes] | None) -> bool:
         credentials = None
@@ -235,6 +239,9 @@ class Transport:
             if monotonic() > until_s:
                 self.is_behind = True
                 break
+        if self._quiet:
+            self._start_quiet(until_s)
+            handled = self.is_behind = True  # Their messages come as further events.
         return handled or self._turns.waiting > 0
 
     def start_some(self) -> None:
@@ -258,6 +265,15 @@ class Transport:
         await stopped.wait()
         self._resting = True  # For good: a thread inside gRPC would crash the interpreter's exit.
 
+    def _start_quiet(self, until_s: float) -> None:
+        started = 0
+        while self._quiet and (started < _STARTED_WHILE_BEHIND or monotonic() < until_s):
+            if (call := self._quiet.popleft()).is_quiet:
+                self._start(call)
+                started += 1
+            else:
+                self._turns.add(call.peer, call)
+
     def _start(self, call: Call) -> None:
         if not call.has_ended:
             self._accept(call)
@@ -268,14 +284,15 @@ class Transport:
         if not event.success:
             return
         call = Call(event, self.reading, self._open_calls)
-        if call.is_quiet and call.peer not in self._turns.lines:
-            self._start(call)
-            return
-        self._turns.add(call.peer, call)
-        if self._turns.waiting > _MANY_WAITING:
+        if call.is_quiet:
+            self._quiet.append(call)
+        else:
+            self._turns.add(call.peer, call)
+        waiting = self._turns.waiting + len(self._quiet)
+        if waiting > _MANY_WAITING:
             self.reading[call] = None  # gRPC gathers the start of its message meanwhile.
-        if self._turns.waiting > _MOST_WAITING:
-            self._start(self._turns.take())
+        if waiting > _MOST_WAITING:
+            self._start(self._turns.take() if self._turns.waiting else self._quiet.popleft())
 
     def _wait(self, wake: Callable[[], None]) -> None:
         def hand_over(event: Any) -> None:

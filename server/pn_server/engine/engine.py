@@ -28,6 +28,8 @@ from preferencenet.v1 import auction_pb2 as pb
 
 _STREAM_PART_BYTES = 2**20
 """A patient job is answered as soon as it has this much to send."""
+_ERROR_US = 80.0
+"""Wording an error, which may mean finding the nearest name."""
 _HANDOVER_US = 200.0
 """What it costs the event loop to have a thread or the helper do a step."""
 
@@ -136,7 +138,7 @@ class Engine:
                 break
             except PreferenceNetError as error:
                 job.fail(position, error)
-                spent_us += size_us
+                spent_us += size_us + _ERROR_US
             else:
                 cost_us, job.next_auction = auction.cost_us, None
                 if cost_us > loop_us or auction.bundle.is_slow(auction.request):

@@ -52,14 +52,15 @@ class Pacer:
         try:
             is_arriving = self._take_in()
             gathered_s = monotonic() - self._since_s
-            if self._transport.is_behind and gathered_s < _MOST_CATCH_UP_S:
+            self._queues.move_busy()
+            is_quiet_turn = self._queues.quiet.goes_first()
+            catch_up_s = _MOST_GATHER_S if is_quiet_turn else _MOST_CATCH_UP_S
+            if self._transport.is_behind and gathered_s < catch_up_s:
                 # gRPC's events come in one line for all connections, so a backlog of them delays
                 # everyone, and hides which are busy. Answers and refusals would only add to it.
                 return
-            self._queues.move_busy()
-            if self._queues.quiet.goes_first():
-                if not is_arriving or gathered_s >= _LEAST_GATHER_S:
-                    busy = self._run_slice(SLICE_US / 2)
+            if is_quiet_turn and (not is_arriving or gathered_s >= _LEAST_GATHER_S):
+                busy = self._run_slice(SLICE_US / 2)
             elif not is_arriving:
                 busy = self._run_slice(SLICE_US)
             elif not self._has_started or gathered_s < self._gather_s:

@@ -15,6 +15,8 @@ from pn_server.turns import Turns
 
 SLICE_US = 8000.0
 """How much is computed before the event loop gets its next turn."""
+_MOST_SHORTENED = 4
+"""How many times fewer auctions a slow machine runs in a slice. With fewer, overhead fills it."""
 SMALL_US = 320.0
 _MEDIUM_WAITS, _LARGE_WAITS = 10, 200
 """How many times longer than a small call the others may wait."""
@@ -65,7 +67,7 @@ class Queue:
 
     def room_us(self, slice_us: float) -> float:
         """How much of its estimated work goes into a slice of this length."""
-        return slice_us / self.slowness.factor
+        return slice_us / min(self.slowness.factor, _MOST_SHORTENED)
 
     def has_call_within(self, room_us: float) -> bool:
         return bool(self) and self._turns.next().queued_us <= room_us
